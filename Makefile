@@ -1,0 +1,70 @@
+# BUILD names the output folder. SANITIZE is empty, `address,undefined` or `thread`.
+BUILD ?= build
+SANITIZE ?=
+NVCC ?= $(or $(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc),nvcc)
+CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
+VERSION := 0.1.0
+
+CXXFLAGS ?= -O2 -g1
+SANITIZE_FLAGS = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
+INCLUDES = -I. $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_HOME)/include))
+DEFINES = -DFMT_HEADER_ONLY -DSPILLWAY_VERSION='"$(VERSION)"' $(if $(SANITIZE),-DSPILLWAY_CHECKED)
+COMPILE = $(CXX) -std=c++20 -Wall -Wextra -Werror -fPIC -fvisibility=hidden -pthread \
+	-ffunction-sections -fdata-sections $(INCLUDES) $(DEFINES) $(CXXFLAGS) $(SANITIZE_FLAGS)
+LINK = $(CXX) -pthread $(SANITIZE_FLAGS) $(LDFLAGS)
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(wildcard $(1))))
+
+# Machine code for every architecture of the toolkit, and PTX for cards newer than it.
+ARCHITECTURES ?= $(shell $(NVCC) --list-gpu-arch | sed 's/compute_//' | sort -n)
+GENCODE = $(foreach a,$(ARCHITECTURES),-gencode arch=compute_$(a),code=sm_$(a)) \
+	-gencode arch=compute_$(lastword $(ARCHITECTURES)),code=compute_$(lastword $(ARCHITECTURES))
+
+SUPPORT_OBJECTS := $(call objects,support/*.cpp)
+POLICY_OBJECTS := $(call objects,policy/*.cpp)
+PAGER_OBJECTS := $(call objects,pager/*.cpp kernels/*.S)
+INTERPOSE_OBJECTS := $(call objects,interpose/*.cpp interpose/*.S)
+TOOL_OBJECTS := $(call objects,tools/*.cpp)
+
+.PHONY: all clean
+.DELETE_ON_ERROR:
+.SECONDARY:
+all: $(BUILD)/libspillway.so $(BUILD)/spillway $(BUILD)/sim/libcuda.so.1
+
+clean:
+	rm -rf $(BUILD)
+
+$(BUILD)/obj/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) -MMD -MP -c $< -o $@
+
+$(BUILD)/obj/%.o: %.S
+	@mkdir -p $(@D)
+	$(CXX) -I. -Wa,-I$(FATBINS) -c $< -o $@
+
+# GPU code is the same under every sanitizer, so those builds can share one folder of it.
+FATBINS ?= $(BUILD)/fatbin
+$(FATBINS)/%.fatbin: %.cu
+	@mkdir -p $(@D)
+	$(NVCC) -std=c++20 -O3 -I. -Werror all-warnings -Wno-deprecated-gpu-targets --threads 0 \
+		$(GENCODE) -MMD -MP -MF $@.d -fatbin $< -o $@
+
+$(BUILD)/obj/kernels/image.o: $(FATBINS)/kernels/kernels.fatbin
+
+# Sanitizers call dlsym before they are ready to run instrumented code.
+$(BUILD)/obj/interpose/dlsym.o: SANITIZE_FLAGS =
+
+# The C++ runtime is linked in and hidden, so it cannot clash with the program's. The rename
+# leaves a running program its old file.
+$(BUILD)/libspillway.so: $(INTERPOSE_OBJECTS) $(PAGER_OBJECTS) $(POLICY_OBJECTS) \
+		$(SUPPORT_OBJECTS) interpose/exports.map
+	$(LINK) -shared $(filter %.o,$^) -o $@.new $(if $(SANITIZE),,-static-libstdc++ -static-libgcc) \
+		-Wl,--version-script=interpose/exports.map,--gc-sections,-Bsymbolic,-z,defs,-z,nodelete \
+		-Wl,-soname,libspillway.so -ldl
+	mv $@.new $@
+
+$(BUILD)/spillway: $(TOOL_OBJECTS) $(SUPPORT_OBJECTS)
+	$(LINK) $^ -o $@ -Wl,--gc-sections
+
+-include tests/tests.mk
+-include scripts/scripts.mk
+-include $(shell find $(BUILD)/obj $(FATBINS) -name '*.d' 2>/dev/null)

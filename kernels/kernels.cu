@@ -1,0 +1,85 @@
+// The library's GPU code, loaded through the driver as one fat binary.
+#include <cub/block/block_reduce.cuh>
+#include <cub/thread/thread_load.cuh>
+
+#include "kernels/abi.hpp"
+
+using namespace spillway::kernels;
+
+namespace {
+
+// Data passes through once, so it must not push the program's data, or the key, out of cache.
+__device__ uint4 load_once(const uint4* address) { return cub::ThreadLoad<cub::LOAD_CS>(address); }
+
+__device__ std::uint64_t grid_thread() {
+  return std::uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
+__device__ std::uint64_t grid_threads() { return std::uint64_t{gridDim.x} * blockDim.x; }
+
+// Calls visit(index, vector) for each vector. Several loads are in flight before the first is
+// used, which is what hides the link's latency when there are few blocks.
+template <typename Visit>
+__device__ void for_each_vector(const uint4* data, std::uint64_t count, Visit visit) {
+  constexpr int kInFlight = 4;
+  const std::uint64_t stride = grid_threads();
+  std::uint64_t index = grid_thread();
+  for (; index + (kInFlight - 1) * stride < count; index += kInFlight * stride) {
+    uint4 held[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) held[i] = load_once(data + index + i * stride);
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) visit(index + i * stride, held[i]);
+  }
+  for (; index < count; index += stride) visit(index, load_once(data + index));
+}
+
+}  // namespace
+
+extern "C" __global__ void __launch_bounds__(kCopyThreads)
+    spillway_copy(const __grid_constant__ CopyBatch batch) {
+  for (std::uint64_t i = 0; i < batch.count; ++i) {
+    const CopySpan span = batch.spans[i];
+    auto* to = reinterpret_cast<uint4*>(span.to);
+    for_each_vector(reinterpret_cast<const uint4*>(span.from), span.bytes / sizeof(uint4),
+                    [to](std::uint64_t index, uint4 value) { __stcs(to + index, value); });
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kFingerprintThreads)
+    spillway_fingerprint(const FingerprintJob job) {
+  using Reduce = cub::BlockReduce<Fingerprint, kFingerprintThreads>;
+  __shared__ Reduce::TempStorage storage;
+  const auto* key = reinterpret_cast<const Vector*>(job.key);
+  for (std::uint64_t chunk = blockIdx.x; chunk < job.chunks; chunk += gridDim.x) {
+    const uint4* data = reinterpret_cast<const uint4*>(job.data) + chunk * kChunkVectors;
+    Fingerprint sum{};
+#pragma unroll 4
+    for (unsigned i = threadIdx.x; i < kChunkVectors; i += kFingerprintThreads) {
+      const uint4 value = load_once(data + i);
+      sum = sum + fingerprint_term({value.x, value.y, value.z, value.w}, key + i);
+    }
+    sum = Reduce(storage).Reduce(sum, [](Fingerprint a, Fingerprint b) { return a + b; });
+    if (threadIdx.x == 0) reinterpret_cast<Fingerprint*>(job.result)[chunk] = sum;
+    __syncthreads();
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kScanThreads) spillway_scan(const ScanJob job) {
+  // Results go to host memory, so a thread does not repeat the store that it made last.
+  std::uint64_t last_granule = ~std::uint64_t{0};
+  const auto check = [&](std::uint32_t low_half, std::uint32_t high_half) {
+    const std::uint64_t word = std::uint64_t{high_half} << 32 | low_half;
+    if (!job.matches(word)) return;
+    const std::uint64_t granule = (word - job.low) >> kGranuleShift;
+    if (granule == last_granule) return;
+    last_granule = granule;
+    reinterpret_cast<std::uint8_t*>(job.granules)[granule] = 1;
+    *reinterpret_cast<std::uint32_t*>(job.found) = 1;
+  };
+  for_each_vector(reinterpret_cast<const uint4*>(job.data), job.bytes / sizeof(uint4),
+                  [&](std::uint64_t, uint4 value) {
+                    check(value.x, value.y);
+                    check(value.z, value.w);
+                  });
+}

@@ -1,0 +1,74 @@
+// The real driver's functions that Spillway calls on its own behalf. They never pass a hook.
+#pragma once
+
+#include <cuda.h>
+
+namespace spillway {
+
+// X(member, exported symbol)
+#define SPILLWAY_DRIVER_FUNCTIONS(X)                               \
+  X(driver_get_version, cuDriverGetVersion)                        \
+  X(get_error_name, cuGetErrorName)                                \
+  X(device_get_count, cuDeviceGetCount)                            \
+  X(device_get_attribute, cuDeviceGetAttribute)                    \
+  X(device_total_mem, cuDeviceTotalMem_v2)                         \
+  X(primary_ctx_get_state, cuDevicePrimaryCtxGetState)             \
+  X(primary_ctx_retain, cuDevicePrimaryCtxRetain)                  \
+  X(primary_ctx_release, cuDevicePrimaryCtxRelease_v2)             \
+  X(ctx_get_current, cuCtxGetCurrent)                              \
+  X(ctx_push_current, cuCtxPushCurrent_v2)                         \
+  X(ctx_pop_current, cuCtxPopCurrent_v2)                           \
+  X(ctx_get_device, cuCtxGetDevice)                                \
+  X(ctx_synchronize, cuCtxSynchronize)                             \
+  X(ctx_get_stream_priority_range, cuCtxGetStreamPriorityRange)    \
+  X(mem_get_info, cuMemGetInfo_v2)                                 \
+  X(mem_alloc, cuMemAlloc_v2)                                      \
+  X(mem_free, cuMemFree_v2)                                        \
+  X(mem_host_alloc, cuMemHostAlloc)                                \
+  X(mem_free_host, cuMemFreeHost)                                  \
+  X(mem_get_allocation_granularity, cuMemGetAllocationGranularity) \
+  X(mem_address_reserve, cuMemAddressReserve)                      \
+  X(mem_address_free, cuMemAddressFree)                            \
+  X(mem_create, cuMemCreate)                                       \
+  X(mem_release, cuMemRelease)                                     \
+  X(mem_map, cuMemMap)                                             \
+  X(mem_unmap, cuMemUnmap)                                         \
+  X(mem_set_access, cuMemSetAccess)                                \
+  X(pointer_get_attribute, cuPointerGetAttribute)                  \
+  X(memcpy_async, cuMemcpyAsync)                                   \
+  X(stream_create_with_priority, cuStreamCreateWithPriority)       \
+  X(stream_destroy, cuStreamDestroy_v2)                            \
+  X(stream_synchronize, cuStreamSynchronize)                       \
+  X(stream_get_ctx, cuStreamGetCtx)                                \
+  X(stream_get_id, cuStreamGetId)                                  \
+  X(stream_is_capturing, cuStreamIsCapturing)                      \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode)      \
+  X(event_create, cuEventCreate)                                   \
+  X(event_destroy, cuEventDestroy_v2)                              \
+  X(event_record, cuEventRecord)                                   \
+  X(event_query, cuEventQuery)                                     \
+  X(module_load_data, cuModuleLoadData)                            \
+  X(module_unload, cuModuleUnload)                                 \
+  X(module_get_function, cuModuleGetFunction)                      \
+  X(func_load, cuFuncLoad)                                         \
+  X(func_get_param_info, cuFuncGetParamInfo)                       \
+  X(kernel_get_param_info, cuKernelGetParamInfo)                   \
+  X(launch_kernel, cuLaunchKernel)
+
+struct Driver {
+  // NOLINTNEXTLINE(bugprone-macro-parentheses): declares a member.
+#define SPILLWAY_DECLARE(member, symbol) decltype(&::symbol) member = nullptr;
+  SPILLWAY_DRIVER_FUNCTIONS(SPILLWAY_DECLARE)
+#undef SPILLWAY_DECLARE
+
+  // Spelt out because toolkits differ: one renames the first, and 12.4 lacks the second.
+  CUresult (*event_elapsed_time)(float*, CUevent, CUevent) = nullptr;
+  CUresult (*ctx_record_event)(CUcontext, CUevent) = nullptr;  // null before driver 12.5
+
+  // Fills the table. Returns the name of a needed function that is missing, or null.
+  const char* load(void* (*find)(const char* symbol));
+
+  [[nodiscard]] const char* error_name(CUresult result) const;
+};
+
+}  // namespace spillway

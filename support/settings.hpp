@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "support/units.hpp"
+
+namespace spillway {
+
+// A size as the user gave it. Only the pager knows the whole that a percentage is taken of.
+struct Size {
+  enum class Kind : std::uint8_t { automatic, bytes, percent, max };
+  Kind kind = Kind::automatic;
+  Bytes bytes = 0;
+  double percent = 0;
+
+  // Empty for `automatic` and `max`.
+  [[nodiscard]] std::optional<Bytes> of(Bytes whole) const;
+};
+
+enum class PolicyKind : std::uint8_t { learned, lru, first_fit };
+enum class Overlap : std::uint8_t { off, allocations };
+
+const char* name_of(PolicyKind policy);
+const char* name_of(Overlap overlap);
+
+struct Settings {
+  Size vram;      // percent of the card
+  Size limit;     // percent of the card; may exceed 100
+  Size size;      // percent of the card; may exceed 100, or be `max`
+  Size host;      // percent of RAM
+  Size headroom;  // percent of the card
+  Bytes page = 64 * kMiB;
+  PolicyKind policy = PolicyKind::learned;
+  Overlap overlap = Overlap::allocations;
+  std::string log;
+  Bytes log_size = 256 * kMiB;
+  bool quiet = false;
+  bool disable = false;
+};
+
+}  // namespace spillway
