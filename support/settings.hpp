@@ -25,6 +25,9 @@ enum class Overlap : std::uint8_t { off, allocations };
 const char* name_of(PolicyKind policy);
 const char* name_of(Overlap overlap);
 
+// Set by `spillway run`: a file to which each process appends its summary line.
+inline constexpr const char* kSummaryVariable = "SPILLWAY_INTERNAL_SUMMARY";
+
 struct Settings {
   Size vram;      // percent of the card
   Size limit;     // percent of the card; may exceed 100
@@ -38,6 +41,8 @@ struct Settings {
   Bytes log_size = 256 * kMiB;
   bool quiet = false;
   bool disable = false;
+  std::string config;        // read in place of the user's file
+  std::string summary_file;  // from kSummaryVariable; not a setting
 };
 
 }  // namespace spillway

@@ -1,0 +1,19 @@
+// Reads a TOML file into keys and texts, knowing nothing of what they mean.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace spillway {
+
+struct ConfigEntry {
+  std::string key;
+  std::string text;   // numbers and booleans are spelt out
+  std::string place;  // "path:line"
+};
+
+// Entries come in the file's order. What cannot be read is added to `errors`.
+std::vector<ConfigEntry> read_config_file(const std::string& path,
+                                          std::vector<std::string>& errors);
+
+}  // namespace spillway

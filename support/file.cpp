@@ -1,0 +1,84 @@
+#include "support/file.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+
+namespace spillway {
+namespace {
+
+int write_until_done(int descriptor, std::string_view data) {
+  constexpr int kPatienceMs = 1000;
+  while (!data.empty()) {
+    const ssize_t written = ::write(descriptor, data.data(), data.size());
+    if (written >= 0) {
+      data.remove_prefix(static_cast<std::size_t>(written));
+    } else if (errno == EAGAIN) {
+      pollfd room{descriptor, POLLOUT, 0};
+      if (::poll(&room, 1, kPatienceMs) == 0) return EAGAIN;
+    } else if (errno != EINTR) {
+      return errno;
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+
+FileDescriptor::~FileDescriptor() {
+  if (number_ < 0) return;
+  const int earlier_error = errno;
+  ::close(number_);
+  errno = earlier_error;
+}
+
+std::optional<std::string> read_file(const std::string& path, Bytes most) {
+  const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+  if (!file) return std::nullopt;
+  std::string text;
+  std::array<char, 4096> block{};
+  while (text.size() <= most) {
+    const ssize_t count = ::read(file.get(), block.data(), block.size());
+    if (count == 0) return text;
+    if (count > 0) text.append(block.data(), static_cast<std::size_t>(count));
+    if (count < 0 && errno != EINTR) return std::nullopt;
+  }
+  errno = EFBIG;
+  return std::nullopt;
+}
+
+int write_all(int descriptor, std::string_view data) {
+  sigset_t signals;
+  sigset_t earlier_mask;
+  sigset_t already_pending;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  sigaddset(&signals, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &signals, &earlier_mask);
+  sigpending(&already_pending);
+
+  const int error = write_until_done(descriptor, data);
+
+  // Take back the signal that this write raised, but never one that the program is owed.
+  const int raised = error == EPIPE ? SIGPIPE : SIGXFSZ;
+  if ((error == EPIPE || error == EFBIG) && sigismember(&already_pending, raised) == 0) {
+    sigemptyset(&signals);
+    sigaddset(&signals, raised);
+    const timespec no_wait{};
+    sigtimedwait(&signals, nullptr, &no_wait);
+  }
+  pthread_sigmask(SIG_SETMASK, &earlier_mask, nullptr);
+  return error;
+}
+
+std::string error_text(int error) {
+  std::array<char, 128> buffer{};
+  return ::strerror_r(error, buffer.data(), buffer.size());
+}
+
+}  // namespace spillway

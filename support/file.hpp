@@ -1,0 +1,42 @@
+// File I/O that is safe inside someone else's process.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "support/units.hpp"
+
+namespace spillway {
+
+class FileDescriptor {
+ public:
+  FileDescriptor() = default;
+  explicit FileDescriptor(int number) : number_(number) {}
+  FileDescriptor(FileDescriptor&& other) noexcept : number_(other.release()) {}
+  FileDescriptor& operator=(FileDescriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~FileDescriptor();
+
+  explicit operator bool() const { return number_ >= 0; }
+  [[nodiscard]] int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
+
+ private:
+  int number_ = -1;
+};
+
+// Empty on failure, with errno set; EFBIG if the file is longer than `most`.
+std::optional<std::string> read_file(const std::string& path, Bytes most = kMiB);
+
+// Returns 0 or an errno value. Raises neither SIGPIPE nor SIGXFSZ, and gives up on a
+// non-blocking descriptor that stays full for a second.
+int write_all(int descriptor, std::string_view data);
+
+// A thread-safe strerror.
+std::string error_text(int error);
+
+}  // namespace spillway

@@ -1,0 +1,153 @@
+#include "support/log_file.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <tuple>
+
+#include <fmt/format.h>
+
+#include "support/message.hpp"
+#include "support/text.hpp"
+
+namespace spillway {
+namespace {
+
+constexpr int kMostNamesTried = 100;
+
+bool same_file(const struct stat& a, const struct stat& b) {
+  return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+bool refers_to(int descriptor, const struct stat& identity) {
+  struct stat status {};
+  return ::fstat(descriptor, &status) == 0 && same_file(status, identity);
+}
+
+// Never 0, 1 or 2: a program that started with one closed would print into the log.
+FileDescriptor duplicate(int descriptor) {
+  return FileDescriptor(::fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+}
+
+// O_NONBLOCK, or a FIFO with no reader would hold the program here.
+FileDescriptor open_for_append(const std::string& path, int more_flags = 0) {
+  constexpr int kFlags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+  FileDescriptor file(::open(path.c_str(), kFlags | more_flags, 0666));
+  if (file && file.get() <= STDERR_FILENO) return duplicate(file.get());
+  return file;
+}
+
+}  // namespace
+
+LogFile::LogFile(const std::string& path_pattern, Bytes most_bytes) : part_limit_(most_bytes / 2) {
+  const std::string pid = std::to_string(::getpid());
+  const std::string path = replace_all(path_pattern, "%p", pid);
+  if (claim(path) == Claim::settled) return;
+  if (claim(fmt::format("{}.pid{}", path, pid)) == Claim::settled) return;
+  // Processes in different PID namespaces can have the same id.
+  for (int number = 2; number <= kMostNamesTried; ++number)
+    if (claim(fmt::format("{}.pid{}-{}", path, pid, number)) == Claim::settled) return;
+  fail(EBUSY);
+}
+
+LogFile::~LogFile() {
+  // Closing is not enough: a forked child's copy of the descriptor would keep the lock.
+  if (is_still_ours() && !is_stream_) ::flock(file_.get(), LOCK_UN);
+}
+
+LogFile::Claim LogFile::claim(const std::string& path) {
+  path_ = path;
+  file_ = open_for_append(path);
+  if (!file_ || ::fstat(file_.get(), &identity_) != 0) {
+    fail(errno);
+    return Claim::settled;
+  }
+  is_stream_ = !S_ISREG(identity_.st_mode);
+  for (const int output : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (is_stream_ || !refers_to(output, identity_)) continue;
+    file_ = duplicate(output);  // shares the program's offset, so neither overwrites the other
+    is_stream_ = true;
+  }
+  if (is_stream_) return Claim::settled;
+
+  if (::flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return Claim::taken;
+  // The owner may have rotated between the open and the lock.
+  struct stat named {};
+  if (::stat(path.c_str(), &named) != 0 || !same_file(named, identity_)) return Claim::taken;
+
+  // Rotation must survive a chdir, and must not replace a symbolic link.
+  std::array<char, PATH_MAX> resolved{};
+  if (::realpath(path.c_str(), resolved.data()) != nullptr) path_ = resolved.data();
+  ::unlink((path_ + ".1").c_str());
+  if (::ftruncate(file_.get(), 0) != 0) fail(errno);
+  return Claim::settled;
+}
+
+bool LogFile::fits(std::string_view line) const {
+  return !file_ || is_stream_ || written_ + pending_.size() + line.size() <= part_limit_;
+}
+
+void LogFile::rotate() {
+  flush();
+  if (!file_) return;
+  const std::string older = path_ + ".1";
+  const std::string fresh = path_ + ".new";
+  ::unlink(older.c_str());
+  ::unlink(fresh.c_str());
+  FileDescriptor next = open_for_append(fresh, O_EXCL);
+  if (!next) return fail(errno);
+  ::flock(next.get(), LOCK_EX | LOCK_NB);
+  // With a link, the path names a locked file throughout, so no other process can take it.
+  if (::link(path_.c_str(), older.c_str()) != 0) std::rename(path_.c_str(), older.c_str());
+  if (std::rename(fresh.c_str(), path_.c_str()) != 0) return fail(errno);
+  file_ = std::move(next);
+  ::fstat(file_.get(), &identity_);
+  written_ = 0;
+}
+
+void LogFile::append(std::string_view line) {
+  // Up to PIPE_BUF, a write to a pipe is never interleaved with another process's.
+  if (pending_.size() + line.size() > (is_stream_ ? PIPE_BUF : 64 * kKiB)) flush();
+  pending_.append(line);
+}
+
+void LogFile::flush() {
+  if (pending_.empty()) return;
+  if (is_still_ours()) {
+    if (const int error = write_all(file_.get(), pending_); error == 0) {
+      written_ += pending_.size();
+      pending_.clear();
+    } else {
+      // Leave whole lines only.
+      if (!is_stream_) std::ignore = ::ftruncate(file_.get(), static_cast<off_t>(written_));
+      fail(error);
+    }
+  }
+  lost_lines_ += static_cast<std::uint64_t>(std::count(pending_.begin(), pending_.end(), '\n'));
+  pending_.clear();
+}
+
+// Some programs close every descriptor, and the number may now be one of their own files.
+bool LogFile::is_still_ours() {
+  if (file_ && !refers_to(file_.get(), identity_)) {
+    file_.release();
+    fail(EBADF);
+  }
+  return static_cast<bool>(file_);
+}
+
+void LogFile::fail(int error) {
+  const bool unread = error == ENXIO || error == EAGAIN;
+  print_line(fmt::format("cannot write the log {}: {}; the program goes on without it", path_,
+                         unread ? "nothing is reading it" : error_text(error)));
+  file_ = FileDescriptor();
+}
+
+}  // namespace spillway

@@ -1,0 +1,18 @@
+#include "support/settings.hpp"
+
+namespace spillway {
+
+std::optional<Bytes> Size::of(Bytes whole) const {
+  if (kind == Kind::bytes) return bytes;
+  if (kind == Kind::percent) return static_cast<Bytes>(static_cast<double>(whole) * percent / 100);
+  return std::nullopt;
+}
+
+const char* name_of(PolicyKind policy) {
+  if (policy == PolicyKind::learned) return "learned";
+  return policy == PolicyKind::lru ? "lru" : "first-fit";
+}
+
+const char* name_of(Overlap overlap) { return overlap == Overlap::off ? "off" : "allocations"; }
+
+}  // namespace spillway

@@ -1,0 +1,149 @@
+#include "support/settings_table.hpp"
+
+#include <array>
+#include <bit>
+
+#include "support/size_text.hpp"
+#include "support/text.hpp"
+
+namespace spillway {
+namespace {
+
+using Type = SettingRow::Type;
+
+bool is_zero(const Size& size) { return size.of(kTiB) == Bytes{0}; }
+bool is_part(const Size& size) { return size.kind != Size::Kind::max && size.percent <= 100; }
+bool is_budget(const Size& size) { return is_part(size) && !is_zero(size); }
+bool is_headroom(const Size& size) { return is_part(size) && size.percent < 100; }
+bool is_card_size(const Size& size) { return !is_zero(size); }
+bool is_limit(const Size& size) { return size.kind != Size::Kind::max && !is_zero(size); }
+bool is_log_size(const Size& size) { return size.bytes >= 64 * kKiB; }
+bool is_page_size(const Size& size) {
+  return std::has_single_bit(size.bytes) && size.bytes >= 2 * kMiB && size.bytes <= kGiB;
+}
+
+void store(Size& field, const Size& size) { field = size; }
+void store(Bytes& field, const Size& size) { field = size.bytes; }
+
+template <auto Field, bool (*IsAllowed)(const Size&)>
+bool assign_size(Settings& settings, std::string_view text) {
+  const auto size = parse_size(text);
+  if (!size || !IsAllowed(*size)) return false;
+  store(settings.*Field, *size);
+  return true;
+}
+
+template <auto Field, auto... Choices>
+bool assign_name(Settings& settings, std::string_view text) {
+  const std::string name = replace_all(to_lower(trim(text)), "_", "-");
+  for (const auto choice : {Choices...}) {
+    if (name != name_of(choice)) continue;
+    settings.*Field = choice;
+    return true;
+  }
+  return false;
+}
+
+template <auto Field>
+bool assign_toggle(Settings& settings, std::string_view text) {
+  const std::string word = to_lower(trim(text));
+  const bool on = word == "1" || word == "on" || word == "true" || word == "yes";
+  if (!on && word != "0" && word != "off" && word != "false" && word != "no") return false;
+  settings.*Field = on;
+  return true;
+}
+
+template <auto Field>
+bool assign_path(Settings& settings, std::string_view text) {
+  const std::string_view path = trim(text);
+  if (path.find('\0') != std::string_view::npos) return false;
+  const std::string word = to_lower(path);
+  settings.*Field = word == "none" || word == "off" ? "" : path;
+  return true;
+}
+
+std::string text_of(const Size& size) { return format_size(size); }
+std::string text_of(Bytes bytes) { return format_bytes(bytes); }
+std::string text_of(PolicyKind policy) { return name_of(policy); }
+std::string text_of(Overlap overlap) { return name_of(overlap); }
+std::string text_of(bool on) { return on ? "on" : "off"; }
+std::string text_of(const std::string& path) { return path.empty() ? "none" : path; }
+
+template <auto Field>
+std::string show(const Settings& settings) {
+  return text_of(settings.*Field);
+}
+
+constexpr std::array kRows{
+    SettingRow{"vram", Type::size,
+               "The budget: the most device memory for the program's allocations. Contexts and "
+               "modules come on top",
+               "a size with a unit (8G, 7.5 GiB), up to 100% of the card, or auto; not 0",
+               "what is free, less headroom", assign_size<&Settings::vram, is_budget>,
+               show<&Settings::vram>},
+    SettingRow{"limit", Type::size, "The most that the program may allocate; more is refused",
+               "a size with a unit (64G), a percentage of the card (200%), or auto; not 0",
+               "all that the device and the host hold", assign_size<&Settings::limit, is_limit>,
+               show<&Settings::limit>},
+    SettingRow{"size", Type::size,
+               "The size of the card that the program is told; max is the limit. Allocations may "
+               "exceed it",
+               "a size with a unit (48G), a percentage of the card (200%), max, or auto; not 0",
+               "the real card, or the budget if one is set",
+               assign_size<&Settings::size, is_card_size>, show<&Settings::size>},
+    SettingRow{"host", Type::size, "The most host RAM for pages",
+               "a size with a unit (32G), up to 100% of RAM, or auto",
+               "what is available, cgroup limits included, less a reserve",
+               assign_size<&Settings::host, is_part>, show<&Settings::host>},
+    SettingRow{"headroom", Type::size, "Device memory left for the driver and the desktop",
+               "a size with a unit (512M), under 100% of the card, or auto",
+               "chosen for the card, with more if it drives a display",
+               assign_size<&Settings::headroom, is_headroom>, show<&Settings::headroom>},
+    SettingRow{"page", Type::size, "The largest page", "a power of two from 2M to 1G", "",
+               assign_size<&Settings::page, is_page_size>, show<&Settings::page>},
+    SettingRow{
+        "policy", Type::name, "What decides which pages move", "learned, lru or first-fit", "",
+        assign_name<&Settings::policy, PolicyKind::learned, PolicyKind::lru, PolicyKind::first_fit>,
+        show<&Settings::policy>},
+    SettingRow{"overlap", Type::name,
+               "Whether pages move while kernels run; off moves them only when the GPU is drained",
+               "allocations or off", "",
+               assign_name<&Settings::overlap, Overlap::allocations, Overlap::off>,
+               show<&Settings::overlap>},
+    SettingRow{"log", Type::path, "Where the event log goes; %p stands for the process id",
+               "a path, or none", "", assign_path<&Settings::log>, show<&Settings::log>},
+    SettingRow{"log_size", Type::size, "The most disk space for one process's log",
+               "a size with a unit, from 64K up", "", assign_size<&Settings::log_size, is_log_size>,
+               show<&Settings::log_size>},
+    SettingRow{"quiet", Type::toggle,
+               "No line on stderr at the first spill, and no summary from spillway run",
+               "on or off (also 1, 0, true, false, yes, no)", "", assign_toggle<&Settings::quiet>,
+               show<&Settings::quiet>},
+    SettingRow{"disable", Type::toggle, "Leave the program alone, whatever else is set",
+               "on or off (also 1, 0, true, false, yes, no)", "", assign_toggle<&Settings::disable>,
+               show<&Settings::disable>},
+    SettingRow{"config", Type::path, "A TOML file to read in place of the user's",
+               "a path, or none", "", assign_path<&Settings::config>, show<&Settings::config>},
+};
+
+}  // namespace
+
+std::string SettingRow::variable() const { return std::string(kVariablePrefix) + to_upper(key); }
+
+std::string SettingRow::flag() const { return "--" + replace_all(key, "_", "-"); }
+
+std::string SettingRow::default_text() const {
+  std::string text = show(Settings{});
+  if (!default_meaning.empty()) text.append(": ").append(default_meaning);
+  return text;
+}
+
+std::span<const SettingRow> settings_table() { return kRows; }
+
+const SettingRow* find_setting(std::string_view key) {
+  for (const SettingRow& row : kRows)
+    if (row.key == key) return &row;
+  return nullptr;
+}
+
+}  // namespace spillway

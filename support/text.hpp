@@ -1,0 +1,21 @@
+// String helpers that ignore the locale, which belongs to the host program.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace spillway {
+
+std::string_view trim(std::string_view text);
+std::string to_lower(std::string_view text);
+std::string to_upper(std::string_view text);
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+// Empty pieces are left out.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+// The candidate that `word` is most likely a misspelling of, or empty if none is close.
+std::string closest_word(std::string_view word, const std::vector<std::string>& candidates);
+
+}  // namespace spillway
