@@ -134,7 +134,7 @@ std::string SettingRow::flag() const { return "--" + replace_all(key, "_", "-");
 
 std::string SettingRow::default_text() const {
   std::string text = show(Settings{});
-  if (!default_meaning.empty()) text.append(": ").append(default_meaning);
+  if (!default_meaning.empty()) text.append(" (").append(default_meaning).append(")");
   return text;
 }
 

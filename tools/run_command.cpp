@@ -1,0 +1,101 @@
+#include "tools/run_command.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+#include <stdexcept>
+
+#include <fmt/format.h>
+
+#include "support/file.hpp"
+#include "support/message.hpp"
+#include "support/settings_table.hpp"
+#include "support/text.hpp"
+#include "tools/child_process.hpp"
+#include "tools/run_summary.hpp"
+
+namespace spillway {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Where each CUDA process under the program leaves its summary line.
+class SummaryFile {
+ public:
+  SummaryFile() {
+    std::error_code no_folder;
+    const fs::path folder = fs::temp_directory_path(no_folder);
+    path_ = fs::absolute(no_folder ? "/tmp" : folder) / "spillway-summary-XXXXXX";
+    if (FileDescriptor(::mkstemp(path_.data()))) return;
+    print_line(fmt::format("no summary: cannot make {}: {}", path_, error_text(errno)));
+    path_.clear();
+  }
+  SummaryFile(const SummaryFile&) = delete;
+  SummaryFile& operator=(const SummaryFile&) = delete;
+  ~SummaryFile() { ::unlink(path_.c_str()); }
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+  void print() const {
+    if (const auto lines = read_file(path_, kGiB))
+      for (const std::string& line : describe_run(*lines)) print_line(line);
+  }
+
+ private:
+  std::string path_;
+};
+
+// At the end, because sanitizer runtimes insist on being first.
+void add_to_list(std::string& list, const std::string& entry) {
+  const auto entries = split(list, ':');
+  if (std::find(entries.begin(), entries.end(), entry) != entries.end()) return;
+  list += list.empty() ? entry : ":" + entry;
+}
+
+void add_preload(TextByName& environment) {
+  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  const std::string name = "libspillway.so";
+  const std::string library = folder / name;
+  if (::access(library.c_str(), R_OK) != 0)
+    throw std::runtime_error(fmt::format("cannot read {}: {}; it belongs beside this command",
+                                         library, error_text(errno)));
+  if (library.find(':') != std::string::npos)
+    throw std::runtime_error("a path with a colon cannot be preloaded; move " + library);
+  // LD_PRELOAD splits at spaces; the search path does not.
+  const bool has_space = library.find(' ') != std::string::npos;
+  if (has_space) add_to_list(environment["LD_LIBRARY_PATH"], folder);
+  add_to_list(environment["LD_PRELOAD"], has_space ? name : library);
+}
+
+TextByName with_flags_as_variables(const SettingsInput& input, const Settings& settings) {
+  TextByName environment = input.environment;
+  for (const auto& [key, text] : input.flags)
+    environment[find_setting(key)->variable()] = trim(text).empty() ? "none" : text;
+  // The program may change its folder before it starts CUDA.
+  if (!settings.log.empty()) environment["SPILLWAY_LOG"] = fs::absolute(settings.log);
+  if (!settings.config.empty()) environment["SPILLWAY_CONFIG"] = fs::absolute(settings.config);
+  return environment;
+}
+
+ChildResult run_with_summary(const std::vector<std::string>& program, TextByName environment) {
+  const SummaryFile summary;
+  environment[kSummaryVariable] = summary.path();
+  const ChildResult result = run_child(program, environment);
+  if (result.started) summary.print();
+  return result;
+}
+
+}  // namespace
+
+int run_paged(const std::vector<std::string>& program, const SettingsInput& input,
+              const Settings& settings) {
+  TextByName environment = with_flags_as_variables(input, settings);
+  if (!settings.disable) add_preload(environment);
+  return end_like(settings.disable || settings.quiet ? run_child(program, environment)
+                                                     : run_with_summary(program, environment));
+}
+
+}  // namespace spillway
