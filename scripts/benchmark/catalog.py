@@ -1,0 +1,138 @@
+"""What can be run, in which modes, and how it shrinks for a smaller card."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+GIB = 2**30
+WORKLOAD_FOLDER = Path(__file__).resolve().parent.parent / "workloads"
+# Left free for the context, its modules and the library's headroom.
+CONTEXT_GIB = 2.0
+
+
+@dataclass(frozen=True)
+class Mode:
+    name: str
+    preloaded: bool = True
+    policy: str | None = None  # None: no budget
+    overlap: str = "allocations"
+    baseline: bool = False  # expected to be slow, so running out of time is no failure
+
+    @property
+    def is_peer(self) -> bool:
+        return self.name == "offload"
+
+
+MODES = (
+    Mode("resident", preloaded=False),
+    Mode("fits"),
+    Mode("learned", policy="learned"),
+    Mode("learned-off", policy="learned", overlap="off"),
+    Mode("lru", policy="lru", baseline=True),
+    Mode("lru-off", policy="lru", overlap="off", baseline=True),
+    Mode("first-fit", policy="first-fit", baseline=True),
+    Mode("offload", preloaded=False, baseline=True),
+)
+
+
+@dataclass(frozen=True)
+class Knob:
+    """A flag of a workload that its peak memory grows with."""
+
+    flag: str
+    default: int
+    least: int
+    gib_each: float
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    script: Path
+    peak_gib: float  # an estimate, used only to choose sizes
+    budget_gib: float
+    modules: tuple[str, ...] = ()
+    phases: tuple[str, ...] = ()
+    knob: Knob | None = None
+    takes_steps: bool = True
+    has_offload: bool = False
+    environment: Mapping[str, str] = field(default_factory=dict)
+    # For a row that reads less in a step than the budget leaves out.
+    read_gib: Mapping[str, float] = field(default_factory=dict)
+
+    def rows(self, phases: tuple[str, ...]) -> list[str]:
+        return [f"{self.name}-{phase}" for phase in phases] or [self.name]
+
+
+WORKLOADS = (
+    Workload(
+        "llm",
+        WORKLOAD_FOLDER / "llm.py",
+        peak_gib=17.3,
+        budget_gib=8,
+        modules=("torch", "transformers"),
+        phases=("decode", "prefill"),
+        knob=Knob("--layers", default=32, least=2, gib_each=0.406),
+        has_offload=True,
+    ),
+    Workload(
+        "train",
+        WORKLOAD_FOLDER / "train.py",
+        peak_gib=34.9,
+        budget_gib=16,
+        modules=("torch", "transformers"),
+        knob=Knob("--batch", default=8, least=1, gib_each=2.3),
+    ),
+    Workload(
+        "arrays",
+        WORKLOAD_FOLDER / "arrays.py",
+        peak_gib=16.5,
+        budget_gib=8,
+        modules=("cupy",),
+        phases=("tiles", "lookup"),
+        read_gib={"arrays-lookup": 0.5},
+    ),
+    Workload(
+        "jax-mlp",
+        WORKLOAD_FOLDER / "jax_mlp.py",
+        peak_gib=15,
+        budget_gib=6,
+        modules=("jax",),
+        takes_steps=False,
+        # JAX takes three quarters of the card that it is told of, and never more.
+        environment={"SPILLWAY_SIZE": "20G"},
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A workload as sized for one card."""
+
+    workload: Workload
+    phases: tuple[str, ...]
+    flags: tuple[str, ...]
+    budget_bytes: int
+    fits_resident: bool
+
+    @property
+    def rows(self) -> list[str]:
+        return self.workload.rows(self.phases)
+
+
+def plan_for_card(workload: Workload, phases: tuple[str, ...], free_bytes: int) -> Plan:
+    """Shrinks the workload until it can run resident, and its budget in proportion.
+
+    One that cannot shrink enough keeps its full size, and has no resident run.
+    """
+    room_gib = free_bytes / GIB - CONTEXT_GIB
+    peak_gib = workload.peak_gib
+    flags: tuple[str, ...] = ()
+    if peak_gib > room_gib and (knob := workload.knob):
+        change = int((room_gib - peak_gib) // knob.gib_each)
+        if knob.default + change >= knob.least:
+            flags = (knob.flag, str(knob.default + change))
+            peak_gib += change * knob.gib_each
+    budget_gib = min(workload.budget_gib * peak_gib / workload.peak_gib, room_gib)
+    quarters = max(int(budget_gib * 4), 1)
+    return Plan(workload, phases, flags, quarters * GIB // 4, peak_gib <= room_gib)

@@ -1,0 +1,170 @@
+"""The benchmark's command line."""
+
+import argparse
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from . import report
+from .card import BenchError, Card, probe_card
+from .catalog import GIB, MODES, WORKLOADS, Mode, Plan, Workload, plan_for_card
+from .device_memory import Nvml
+from .runner import VARIABLES_SET_BY_MODE, Run, Runner
+from .scoring import Score, score
+
+DEFAULT_LIBRARY = Path(__file__).resolve().parents[2] / "build" / "libspillway.so"
+
+
+def names_among(allowed: list[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.split(",")
+        for name in names:
+            if name not in allowed:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(allowed)}")
+        return names
+
+    return parse
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < 1e9:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+    return float(text)
+
+
+def count(text: str) -> int:
+    positive(text)
+    return int(text)
+
+
+def parse_options(arguments: list[str], workloads: Sequence[Workload]) -> argparse.Namespace:
+    names = list(dict.fromkeys(n for w in workloads for n in [w.name, *w.rows(w.phases)]))
+    modes = [mode.name for mode in MODES]
+    parser = argparse.ArgumentParser(
+        prog="bench.py",
+        description="Times the workloads against their floors, and checks their digests.",
+        epilog="Example: bench.py --workloads llm,train --modes resident,fits,learned",
+    )
+    parser.add_argument("--library", type=Path, default=DEFAULT_LIBRARY, metavar="PATH")
+    parser.add_argument(
+        "--workloads",
+        type=names_among(names),
+        default=names,
+        metavar="A,B",
+        help=f"some of {', '.join(names)} (default: all)",
+    )
+    parser.add_argument(
+        "--modes",
+        type=names_among(modes),
+        default=[mode.name for mode in MODES if mode.overlap != "off"],
+        metavar="A,B",
+        help=f"some of {', '.join(modes)} (default: all but those with overlap off)",
+    )
+    parser.add_argument("--budget", type=positive, metavar="GIB", help="for every workload")
+    parser.add_argument("--steps", type=count, metavar="N", help="steps in each phase")
+    parser.add_argument(
+        "--timeout", type=positive, default=300, metavar="S", help="for each run (default: 300)"
+    )
+    parser.add_argument(
+        "--baseline-timeout",
+        type=positive,
+        metavar="S",
+        help="for lru, first-fit and offload (default: as --timeout)",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="rewritten after every run")
+    parser.add_argument("--logs", type=Path, metavar="DIR", help="keep each run's log and stderr")
+    return parser.parse_args(arguments)
+
+
+def choose_plans(
+    workloads: Sequence[Workload], options: argparse.Namespace, card: Card
+) -> list[Plan]:
+    plans = []
+    for workload in workloads:
+        whole = workload.name in options.workloads
+        phases = [
+            p for p in workload.phases if whole or f"{workload.name}-{p}" in options.workloads
+        ]
+        if whole or phases:
+            plans.append(plan_for_card(workload, tuple(phases), card.free_bytes))
+    if options.budget:
+        return [replace(plan, budget_bytes=int(options.budget * GIB)) for plan in plans]
+    return plans
+
+
+def inherited_settings() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if name.startswith("SPILLWAY_") and name not in VARIABLES_SET_BY_MODE
+    }
+
+
+def show_progress(plan: Plan, run: Run) -> None:
+    results = [f"{row} {r['step_s']} s a step, {r['digest']}" for row, r in run.results.items()]
+    status = f"{plan.workload.name}, {run.mode.name}: {run.outcome} ({run.wall_s:.0f} s)"
+    print("; ".join(filter(None, [status, *results, run.detail])), file=sys.stderr)
+
+
+def run_plans(
+    plans: list[Plan], modes: list[Mode], card: Card, options: argparse.Namespace, logs: Path
+) -> list[Score]:
+    runner = Runner(options.library.resolve(), logs.resolve(), Nvml(card.uuid), options.steps)
+    scores: list[Score] = []
+    for plan in plans:
+        runs = []
+        for mode in modes:
+            timeout_s = (mode.baseline and options.baseline_timeout) or options.timeout
+            runs.append(runner.run(plan, mode, timeout_s))
+            show_progress(plan, runs[-1])
+            if options.json:
+                so_far = [*scores, score(plan, runs, card.link_bytes_per_s)]
+                options.json.write_text(report.as_json(card, inherited_settings(), so_far))
+        scores.append(score(plan, runs, card.link_bytes_per_s))
+    return scores
+
+
+def benchmark(
+    options: argparse.Namespace, workloads: Sequence[Workload], probe: Callable[[], Card]
+) -> int:
+    modes = [mode for mode in MODES if mode.name in options.modes]
+    if "libspillway" in os.environ.get("LD_PRELOAD", ""):
+        raise BenchError("run the benchmark without the preload; it adds that itself")
+    if any(mode.preloaded for mode in modes) and not options.library.is_file():
+        raise BenchError(f"{options.library} does not exist; run make, or give --library")
+    if options.logs:
+        options.logs.mkdir(parents=True, exist_ok=True)
+    if options.json:
+        options.json.touch()  # a bad path should fail before any GPU time is spent
+
+    card = probe()
+    plans = choose_plans(workloads, options, card)
+    with tempfile.TemporaryDirectory(prefix="spillway-bench-") as scratch:
+        scores = run_plans(plans, modes, card, options, options.logs or Path(scratch))
+    print(report.as_text(card, inherited_settings(), scores, modes), flush=True)
+    failures = [failure for score in scores for failure in score.failures()]
+    if not any(run.results for score in scores for run in score.runs):
+        failures.append("no run gave a result")
+    for failure in failures:
+        print(f"FAILED: {failure}", file=sys.stderr)
+    return 1 if failures else 0
+
+
+def main(
+    arguments: list[str],
+    workloads: Sequence[Workload] = WORKLOADS,
+    probe: Callable[[], Card] = probe_card,
+) -> int:
+    # Unwind as for Ctrl-C, so that no workload is left holding the GPU.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return benchmark(parse_options(arguments, workloads), workloads, probe)
+    except (BenchError, OSError) as error:
+        print(f"bench.py: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

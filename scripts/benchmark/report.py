@@ -1,0 +1,131 @@
+"""The results, as Markdown tables and as JSON."""
+
+import json
+from dataclasses import asdict
+
+from .card import Card
+from .catalog import GIB, Mode
+from .event_log import moved_bytes
+from .runner import Run
+from .scoring import Cell, Row, Score
+
+
+def gib(count: int | None) -> str:
+    return "-" if count is None else f"{count / GIB:.2f}"
+
+
+def seconds(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
+
+
+def table(header: list[str], lines: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *lines, strict=True)]
+    rule = ["-" * width for width in widths]
+    return "\n".join(
+        "| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in [header, rule, *lines]
+    )
+
+
+def describe_cell(cell: Cell, mode: Mode, row: Row) -> str:
+    if cell.step_s is None:
+        return cell.verdict
+    step = seconds(cell.step_s)
+    if cell.verdict != "ok":
+        return f"{step} ({cell.verdict})"
+    if cell.over_floor is not None:
+        return f"{step} ({cell.over_floor:.2f}x)"
+    if mode.name == "fits" and row.digest_from == "resident" and row.resident_s:
+        return f"{step} ({cell.step_s / row.resident_s - 1:+.1%})"
+    return step
+
+
+def speed_table(scores: list[Score], modes: list[Mode]) -> str:
+    header = ["Workload", "P", "B", "Link bound", "Floor", *(mode.name for mode in modes)]
+    lines = [
+        [
+            row.name,
+            gib(row.peak_bytes),
+            gib(row.budget_bytes),
+            seconds(row.link_bound_s),
+            seconds(row.floor_s),
+            *(describe_cell(row.cells[mode.name], mode, row) for mode in modes),
+        ]
+        for score in scores
+        for row in score.rows
+    ]
+    return table(header, lines)
+
+
+def describe_device_peak(run: Run) -> str:
+    if run.device_peak is None:
+        return "-"
+    return gib(run.device_peak.bytes) + ("" if run.device_peak.per_process else " (card)")
+
+
+def memory_table(scores: list[Score]) -> str:
+    totals = {
+        "Device peak": "peak_device_bytes",
+        "Host peak": "peak_host_bytes",
+        "Evicted": "evicted_bytes",
+        "Written back": "written_back_bytes",
+        "Fetched": "fetched_bytes",
+        "Prefetched": "prefetched_bytes",
+    }
+    lines = [
+        [
+            score.plan.workload.name,
+            run.mode.name,
+            describe_device_peak(run),
+            *(gib(run.summary.get(name)) for name in totals.values()),
+        ]
+        for score in scores
+        for run in score.runs
+        if run.outcome != "skipped"
+    ]
+    return table(["Workload", "Mode", "NVML peak", *totals], lines)
+
+
+def notes_on(score: Score) -> list[str]:
+    name = score.plan.workload.name
+    notes = [f"{name} was shrunk with {' '.join(score.plan.flags)}"] if score.plan.flags else []
+    for run in score.runs:
+        if run.detail:
+            notes.append(f"{name}, {run.mode.name}: {run.outcome}: {run.detail}")
+        if run.mode.name == "fits" and run.summary:
+            notes.append(f"{name}, fits: {moved_bytes(run.summary)} bytes moved")
+    for row in score.rows:
+        if row.resident_s is None and row.floor_s is not None:
+            notes.append(f"{row.name}: with no resident time, the floor is the link bound alone")
+        if row.digest_from not in (None, "resident"):
+            notes.append(f"{row.name}: digests are compared with {row.digest_from}, not a bare run")
+    return notes
+
+
+def as_text(card: Card, settings: dict[str, str], scores: list[Score], modes: list[Mode]) -> str:
+    heading = f"{card.name}, link {card.link_bytes_per_s / 1e9:.1f} GB/s from host to device"
+    sections = [
+        ", ".join([heading, *(f"{name}={value}" for name, value in settings.items())]),
+        "Seconds a step, and in brackets over the floor (for fits, against resident). P, B in GiB.",
+        speed_table(scores, modes),
+        "GiB, for each whole process.",
+        memory_table(scores),
+        "\n".join(f"- {note}" for score in scores for note in notes_on(score)),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def as_json(card: Card, settings: dict[str, str], scores: list[Score]) -> str:
+    runs = [
+        asdict(run)
+        | {"mode": run.mode.name, "workload": score.plan.workload.name, "flags": score.plan.flags}
+        for score in scores
+        for run in score.runs
+    ]
+    report = {
+        "card": asdict(card),
+        "settings": settings,
+        "rows": [asdict(row) for score in scores for row in score.rows],
+        "runs": runs,
+        "failures": [failure for score in scores for failure in score.failures()],
+    }
+    return json.dumps(report, indent=1) + "\n"

@@ -1,0 +1,51 @@
+.PHONY: packages bench test-scripts lint lint-format lint-tidy lint-python lint-shell
+
+packages:
+	@NVCC='$(NVCC)' scripts/setup.sh
+
+# PYTHON is the interpreter that has PyTorch. For BENCH_FLAGS, see scripts/bench.py --help.
+PYTHON ?= python3
+bench: $(BUILD)/libspillway.so
+	$(PYTHON) scripts/bench.py --library $< $(BENCH_FLAGS)
+
+test-scripts:
+	PYTHONPATH=scripts $(PYTHON) -m unittest discover -s tests/scripts
+
+# Every source file, committed or not. `make lint ONLY='pager tools'` narrows the C++ checks.
+sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard -- $(1)))
+CXX_SOURCES = $(filter %.cpp %.hpp %.cu %.cuh,$(call sources,$(ONLY)))
+LINT_VENV := $(BUILD)/venv
+
+lint: lint-format lint-python lint-shell lint-tidy
+
+lint-format:
+	@echo clang-format
+	@clang-format --dry-run --Werror $(CXX_SOURCES) </dev/null
+
+lint-python: $(LINT_VENV)/installed
+	$(LINT_VENV)/bin/ruff check --quiet
+	$(LINT_VENV)/bin/ruff format --check --quiet
+	$(LINT_VENV)/bin/mypy --no-error-summary
+
+lint-shell:
+	shellcheck .ci/run $(call sources,'*.sh')
+
+$(LINT_VENV)/installed: scripts/lint-requirements.txt
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+lint-tidy:
+	@echo clang-tidy
+	@$(MAKE) --no-print-directory -s -k -Otarget $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc)) \
+		.clang-tidy $(patsubst %.cpp,$(BUILD)/tidy/%.passed,$(filter %.cpp,$(CXX_SOURCES)))
+
+# A file that passed is checked again only when it or one of its headers changes.
+TIDY_FLAGS = -std=c++20 $(INCLUDES) $(DEFINES) -DSPILLWAY_CHECKED
+$(BUILD)/tidy/%.passed: %.cpp .clang-tidy
+	@mkdir -p $(@D)
+	@$(CXX) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $@.d $<
+	@clang-tidy --quiet $< -- $(TIDY_FLAGS) -fno-caret-diagnostics
+	@touch $@
+
+-include $(shell find $(BUILD)/tidy -name '*.d' 2>/dev/null)

@@ -1,0 +1,49 @@
+"""Stands in for a workload and for the library under it: prints results and writes the log.
+
+FAKE_FAULTS is a comma-separated list of MODE:FAULT, where FAULT is digest, hang, crash or unpaged.
+"""
+
+import json
+import os
+import sys
+import time
+
+GIB = 2**30
+ALLOCATED = {"small": 12 * GIB, "large": 8 * GIB}  # the second phase adds to the first
+STEP_S = {"resident": 0.5, "fits": 0.51, "learned": 1.5, "lru": 3, "first-fit": 6, "offload": 9}
+
+log = os.environ.get("SPILLWAY_LOG")
+if not log:
+    mode = "offload" if "--offload" in sys.argv else "resident"
+else:
+    mode = "fits" if os.environ["SPILLWAY_VRAM"] == "auto" else os.environ["SPILLWAY_POLICY"]
+faults = [f.split(":")[1] for f in os.environ["FAKE_FAULTS"].split(",") if f.startswith(f"{mode}:")]
+
+# The clock is made up so that no test depends on timing: the first phase allocated an hour ago,
+# and any later one allocates an hour from now.
+events = [{"t": 0, "event": "start", "part": 0, "unix_time": time.time() - 3600}]
+phases = [word for word in sys.argv[1:] if word in ALLOCATED]
+for index, phase in enumerate(phases):
+    if index > 0 and "hang" in faults:
+        time.sleep(3600)
+    if index > 0 and "crash" in faults:
+        sys.exit("CUDA error: an illegal memory access was encountered")
+    events.append({"t": 7200 * index, "event": "alloc", "bytes": ALLOCATED[phase]})
+    result = {
+        "workload": f"fake-{phase}",
+        "step_s": STEP_S[mode],
+        "digest": "bad" if "digest" in faults else phase,
+        "overlap": os.environ.get("SPILLWAY_OVERLAP"),
+    }
+    print("a line that is no result")
+    print(json.dumps(result), flush=True)
+
+if log:
+    summary = {
+        "t": 7200,
+        "event": "summary",
+        "peak_allocated_bytes": sum(ALLOCATED[phase] for phase in phases),
+        "peak_host_bytes": 0 if mode == "fits" or "unpaged" in faults else GIB,
+    }
+    with open(log, "w") as file:
+        file.writelines(json.dumps(event) + "\n" for event in [*events, summary])
