@@ -5,9 +5,14 @@ set -euo pipefail
 
 # Each package, and a command or header that shows it is there, however it was installed.
 needs=(
-  g++=g++ make=make pkg-config=pkg-config python3=python3 binutils=readelf
-  libfmt-dev=fmt/format.h libtomlplusplus-dev=toml++/toml.h libcli11-dev=CLI/CLI.hpp
-  nlohmann-json3-dev=nlohmann/json.hpp
+  "g++=g++"
+  "make=make"
+  "pkg-config=pkg-config"
+  "python3=python3"
+  "libfmt-dev=fmt/format.h"
+  "libtomlplusplus-dev=toml++/toml.h"
+  "libcli11-dev=CLI/CLI.hpp"
+  "nlohmann-json3-dev=nlohmann/json.hpp"
   "catch2=catch2/catch.hpp catch2/catch_test_macros.hpp"
 )
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <optional>
 
 #include "support/size_text.hpp"
 #include "support/text.hpp"
@@ -44,21 +45,27 @@ bool assign_name(Settings& settings, std::string_view text) {
   return false;
 }
 
-template <auto Field>
-bool assign_toggle(Settings& settings, std::string_view text) {
+std::optional<bool> parse_toggle(std::string_view text) {
   const std::string word = to_lower(trim(text));
-  const bool on = word == "1" || word == "on" || word == "true" || word == "yes";
-  if (!on && word != "0" && word != "off" && word != "false" && word != "no") return false;
-  settings.*Field = on;
-  return true;
+  if (word == "1" || word == "on" || word == "true" || word == "yes") return true;
+  if (word == "0" || word == "off" || word == "false" || word == "no") return false;
+  return std::nullopt;
 }
 
 template <auto Field>
+bool assign_toggle(Settings& settings, std::string_view text) {
+  const auto on = parse_toggle(text);
+  if (on) settings.*Field = *on;
+  return on.has_value();
+}
+
+// Whoever writes SPILLWAY_LOG=1 does not mean a file named "1".
+template <auto Field>
 bool assign_path(Settings& settings, std::string_view text) {
   const std::string_view path = trim(text);
-  if (path.find('\0') != std::string_view::npos) return false;
-  const std::string word = to_lower(path);
-  settings.*Field = word == "none" || word == "off" ? "" : path;
+  const auto toggle = parse_toggle(path);
+  if (toggle.value_or(false) || path.find('\0') != std::string_view::npos) return false;
+  settings.*Field = toggle.has_value() || to_lower(path) == "none" ? "" : path;
   return true;
 }
 
