@@ -1,0 +1,97 @@
+// Each process owns one slot of the card's file and holds a record lock on it. The kernel drops
+// the lock when the process dies, and an unlocked slot does not count.
+#include "tests/sim/card.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "tests/sim/options.hpp"
+#include "tests/sim/state.hpp"
+
+namespace sim {
+namespace {
+
+using Usage = std::array<std::uint64_t, kMaxDevices>;
+
+class Card {
+ public:
+  Card() {
+    if (options().card_file.empty()) return;
+    file_ = open(options().card_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    require(file_ >= 0, CUDA_ERROR_OPERATING_SYSTEM);
+    const Turn turn(file_);
+    while (held_by_another(slot_)) slot_ += sizeof(Usage);
+    auto claim = slot_lock(slot_);
+    require(fcntl(file_, F_SETLK, &claim) == 0 && publish(), CUDA_ERROR_OPERATING_SYSTEM);
+  }
+
+  bool take(int device, std::uint64_t bytes) {
+    const Turn turn(file_);
+    if (bytes > room(device)) return false;
+    own_.at(device) += bytes;
+    return publish();
+  }
+
+  void give(int device, std::uint64_t bytes) {
+    const Turn turn(file_);
+    own_.at(device) -= bytes;
+    publish();
+  }
+
+  [[nodiscard]] std::uint64_t room(int device) const {
+    std::uint64_t used = own_.at(device);
+    Usage other{};
+    for (off_t slot = 0; file_ >= 0 && pread(file_, &other, sizeof other, slot) > 0;
+         slot += sizeof other) {
+      if (held_by_another(slot)) used += other.at(device);
+    }
+    return options().vram - std::min(used, options().vram);
+  }
+
+ private:
+  struct Turn {
+    explicit Turn(int locked) : file(locked) {
+      if (file >= 0) flock(file, LOCK_EX);
+    }
+    ~Turn() {
+      if (file >= 0) flock(file, LOCK_UN);
+    }
+    int file;
+  };
+
+  static struct flock slot_lock(off_t slot) { return {F_WRLCK, SEEK_SET, slot, sizeof(Usage), 0}; }
+
+  [[nodiscard]] bool held_by_another(off_t slot) const {
+    auto probe = slot_lock(slot);
+    return fcntl(file_, F_GETLK, &probe) == 0 && probe.l_type != F_UNLCK;
+  }
+
+  bool publish() { return file_ < 0 || pwrite(file_, &own_, sizeof own_, slot_) == sizeof own_; }
+
+  int file_ = -1;
+  off_t slot_ = 0;
+  Usage own_{};
+};
+
+Gauge& gauge_of(int location) {
+  return location == kHost ? the<Gauges>().host_bytes : the<Gauges>().device_bytes;
+}
+
+}  // namespace
+
+Charge::Charge(int location, std::uint64_t bytes) : location_(location), bytes_(bytes) {
+  require(location == kHost || the<Card>().take(location, bytes), CUDA_ERROR_OUT_OF_MEMORY);
+  gauge_of(location).add(bytes);
+}
+
+Charge::~Charge() {
+  if (location_ != kHost) the<Card>().give(location_, bytes_);
+  gauge_of(location_).now -= bytes_;
+}
+
+std::uint64_t free_bytes(int device) { return the<Card>().room(device); }
+
+}  // namespace sim

@@ -1,0 +1,107 @@
+#include <cstring>
+
+#include "tests/sim/entry.hpp"
+#include "tests/sim/module.hpp"
+#include "tests/sim/regions.hpp"
+#include "tests/sim/stream.hpp"
+
+namespace sim {
+namespace {
+
+// A kernel's parameter buffer, in words so that it can be searched for addresses.
+using Arguments = std::vector<std::uint64_t>;
+
+Arguments pack_arguments(const Twin& twin, void** parameters, void** extra) {
+  Arguments packed(round_up(twin.parameter_bytes, 8) / 8);
+  auto* bytes = reinterpret_cast<char*>(packed.data());
+  require((parameters == nullptr) != (extra == nullptr));
+  if (parameters != nullptr) {
+    for (const auto& [offset, size] : twin.parameters) {
+      std::memcpy(bytes + offset, *parameters++, size);
+    }
+    return packed;
+  }
+  const void* buffer = nullptr;
+  std::size_t size = 0;
+  for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+    if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = extra[1];
+    if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) size = *static_cast<std::size_t*>(extra[1]);
+  }
+  require(buffer != nullptr && size >= twin.parameter_bytes);
+  std::memcpy(bytes, buffer, twin.parameter_bytes);
+  return packed;
+}
+
+bool denied(const Context& context, const Region& region) {
+  if (region.kind == Region::Kind::mapping) {
+    return region.access.any() && !region.access[context.device];
+  }
+  return region.kind == Region::Kind::allocation && region.location != context.device &&
+         !context.peers.contains(region.context);
+}
+
+// Page protection is the same for every device of the process, so what differs between devices
+// is checked here, for the addresses among the arguments.
+bool may_run(Context& context, const Arguments& arguments) {
+  if (options().devices == 1 && !options().unreadable_host_frames) return true;
+  const std::lock_guard held(the<DriverLock>().mutex);
+  for (const std::uint64_t word : arguments) {
+    const Region* region = region_at(word);
+    if (region == nullptr) continue;
+    if (denied(context, *region)) context.fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+    const bool host_frame = region->kind == Region::Kind::mapping && region->location == kHost;
+    if (host_frame && options().unreadable_host_frames) return false;
+  }
+  return context.fault == CUDA_SUCCESS;
+}
+
+void launch(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+            unsigned block_x, unsigned block_y, unsigned block_z, unsigned /*shared_bytes*/,
+            CUstream handle, void** parameters, void** extra) {
+  const auto stream = stream_of(handle);
+  const Twin& twin = launchable(function);
+  const std::uint64_t threads = std::uint64_t{block_x} * block_y * block_z;
+  require(grid_x > 0 && grid_y > 0 && grid_z > 0 && threads > 0 && threads <= 1024);
+  submit(stream,
+         [&twin, context = stream->context, arguments = pack_arguments(twin, parameters, extra)] {
+           if (may_run(*context, arguments)) twin.run(twin, arguments.data());
+         });
+}
+
+void launch_cooperative(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** parameters) {
+  launch(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,
+         parameters, nullptr);
+}
+
+void launch_configured(const CUlaunchConfig* config, CUfunction function, void** parameters,
+                       void** extra) {
+  require(config != nullptr);
+  launch(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
+         config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream, parameters,
+         extra);
+}
+
+void launch_host_function(CUstream stream, CUhostFn function, void* data) {
+  require(function != nullptr);
+  submit(stream_of(stream), [=] { function(data); });
+}
+
+void add_callback(CUstream stream, CUstreamCallback callback, void* data) {
+  require(callback != nullptr);
+  submit(stream_of(stream), [=] { callback(stream, CUDA_SUCCESS, data); });
+}
+
+}  // namespace
+
+SIM_PTSZ("cuLaunchKernel", "", 4000, launch)
+SIM_PTSZ("cuLaunchKernelEx", "", 11060, launch_configured)
+SIM_PTSZ("cuLaunchCooperativeKernel", "", 9000, launch_cooperative)
+SIM_PTSZ("cuLaunchHostFunc", "", 10000, launch_host_function)
+SIM_PTSZ("cuStreamAddCallback", "", 5000, add_callback)
+
+// A later driver's cuLaunchKernel, whose arguments differ from today's.
+SIM_PTSZ("cuLaunchKernel", "_v9", 14000, launch_configured)
+
+}  // namespace sim
