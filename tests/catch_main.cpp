@@ -6,4 +6,7 @@
 #include <catch2/catch.hpp>
 #endif
 
-int main(int argc, char** argv) { return Catch::Session().run(argc, argv); }
+int run_catch(int argc, char** argv) { return Catch::Session().run(argc, argv); }
+
+// Weak, for a test program that has more to do.
+[[gnu::weak]] int main(int argc, char** argv) { return run_catch(argc, argv); }

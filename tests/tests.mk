@@ -30,3 +30,62 @@ $(SIM) $(OLD_SIM): $(SIM_OBJECTS)
 	@mkdir -p $(@D)
 	$(LINK) -shared $(SIM_OBJECTS) -o $@ -Wl,-soname,libcuda.so.1,-Bsymbolic,-z,defs,-z,nodelete \
 		$(addprefix -Xlinker --version-script=,$(filter %.map,$^))
+
+# Programs find the driver by its soname, so the same files run on the simulator and on a GPU.
+LINK_TO_DRIVER = mkdir -p $(@D) && $(LINK) $(filter %.o,$^) -o $@ -L$(BUILD)/sim -l:libcuda.so.1
+
+# The sanitizers are there for the library and the simulator, so every build links one copy of this.
+DRIVER_TESTS ?= $(BUILD)/obj/tests/driver.o
+$(DRIVER_TESTS): SANITIZE_FLAGS =
+$(DRIVER_TESTS): CXXFLAGS = -O1 -ftree-vectorize -fvect-cost-model=cheap -g1
+$(DRIVER_TESTS): $(wildcard tests/driver/*.cpp)
+	$(COMPILE_TOGETHER)
+
+$(BUILD)/tests/driver: $(DRIVER_TESTS) $(CATCH_MAIN) | $(SIM) $(BUILD)/tests/test_kernels.fatbin \
+		$(BUILD)/tests/library_kernels.fatbin
+	$(LINK_TO_DRIVER) $(CATCH_LIBS) -ldl
+
+$(BUILD)/tests/test_kernels.fatbin: $(FATBINS)/tests/driver/kernels.fatbin
+$(BUILD)/tests/library_kernels.fatbin: $(FATBINS)/kernels/kernels.fatbin
+$(BUILD)/demo/kernels.fatbin: $(FATBINS)/scripts/demo/kernels.fatbin
+$(addprefix $(BUILD)/,tests/test_kernels.fatbin tests/library_kernels.fatbin demo/kernels.fatbin):
+	install -D -m 644 $< $@
+
+$(BUILD)/tests/libchain%.so: tests/loading/chain.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) -DLINK=$* -shared $< -o $@ -Wl,-soname,$(@F) -ldl
+
+$(BUILD)/tests/dlsym_probe: tests/loading/dlsym_probe.cpp $(foreach n,1 2 3 4,$(BUILD)/tests/libchain$(n).so)
+	$(COMPILE) $< -o $@ -Wl,--no-as-needed,-rpath,'$$ORIGIN' -L$(@D) -lchain1 -lchain2 -ldl
+
+$(BUILD)/tests/runtime_%: tests/driver/runtime_program.cu
+	@mkdir -p $(@D)
+	$(NVCC) -O2 -Wno-deprecated-gpu-targets --threads 0 $(GENCODE) -cudart $* $< -o $@
+
+$(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kernels.fatbin
+	$(LINK_TO_DRIVER)
+
+.PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
+sanitized-tests: all $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
+sim-tests: sanitized-tests $(BUILD)/tests/dlsym_probe
+gpu-tests: $(BUILD)/libspillway.so $(addprefix $(BUILD)/tests/,driver dlsym_probe runtime_static runtime_shared)
+
+# Uses every core, unless the caller chose a number of jobs.
+SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+SANITIZED_FLAGS = $(SUBMAKE_FLAGS) FATBINS=$(FATBINS) CATCH_MAIN=$(CATCH_MAIN) \
+	DRIVER_TESTS=$(DRIVER_TESTS)
+
+test: packages
+	$(MAKE) $(SUBMAKE_FLAGS) sim-tests
+	$(MAKE) $(SANITIZED_FLAGS) BUILD=$(BUILD)/asan SANITIZE=address,undefined sanitized-tests
+	$(MAKE) $(SANITIZED_FLAGS) BUILD=$(BUILD)/tsan SANITIZE=thread sanitized-tests
+	$(MAKE) --no-print-directory test-scripts
+	@tests/run.sh sim $(BUILD) $(BUILD)/asan $(BUILD)/tsan
+
+test-gpu: packages
+	$(MAKE) $(SUBMAKE_FLAGS) gpu-tests
+	@tests/run.sh gpu $(BUILD)
+
+demo: packages
+	$(MAKE) $(SUBMAKE_FLAGS) --silent all $(BUILD)/demo/demo
+	@scripts/demo/run.sh $(BUILD)

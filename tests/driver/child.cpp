@@ -1,0 +1,147 @@
+#include "tests/driver/child.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "tests/driver/files.hpp"
+
+namespace {
+
+constexpr std::chrono::seconds kTimeLimit{90};
+constexpr unsigned kMostAtOnce = 4;
+
+std::vector<std::string> environment_for(const Child& child, const ScratchFolder& scratch) {
+  Variables variables = child.variables;
+  // The user's own settings must not reach a test.
+  variables.emplace("XDG_CONFIG_HOME", scratch / "config");
+  if (variables.contains("LD_PRELOAD")) variables.emplace("SPILLWAY_LOG", scratch / "log");
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    const auto equals = text.find('=');
+    if (text.starts_with("SPILLWAY_") || text.starts_with("LD_PRELOAD=")) continue;
+    variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : variables) entries.push_back((name + "=").append(value));
+  return entries;
+}
+
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](auto& text) { return text.data(); });
+  return pointers;
+}
+
+int spawn_and_wait(const Child& child, const ScratchFolder& scratch) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&actions, 1, (scratch / "out").c_str(), O_WRONLY | O_CREAT,
+                                   0600);
+  posix_spawn_file_actions_addopen(&actions, 2, (scratch / "err").c_str(), O_WRONLY | O_CREAT,
+                                   0600);
+  auto command = child.command;
+  auto environment = environment_for(child, scratch);
+  pid_t process = 0;
+  const int error = posix_spawnp(&process, command.front().c_str(), &actions, nullptr,
+                                 c_strings(command).data(), c_strings(environment).data());
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return 127;
+  const auto deadline = std::chrono::steady_clock::now() + kTimeLimit;
+  int status = 0;
+  while (waitpid(process, &status, WNOHANG) == 0) {
+    if (std::chrono::steady_clock::now() > deadline) kill(process, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+LogLine parse_log_line(const std::string& text) {
+  const auto json = nlohmann::json::parse(text, nullptr, false);
+  if (!json.is_object() || !json.contains("t")) return {"malformed", {}};
+  LogLine line{json.value("event", "malformed"), {}};
+  for (const auto& [key, value] : json.items()) {
+    if (value.is_number_unsigned()) line.numbers[key] = value;
+    if (value.is_string() && value.get<std::string>().starts_with("0x")) {
+      line.numbers[key] = std::stoull(value.get<std::string>(), nullptr, 16);
+    }
+  }
+  return line;
+}
+
+std::string report_on(const Child& child, const Outcome& outcome) {
+  std::ostringstream report;
+  for (const auto& [name, value] : child.variables) report << name << "='" << value << "' ";
+  for (const auto& word : child.command) report << word << ' ';
+  report << "\nstatus " << outcome.status;
+  if (outcome.status == 128 + SIGKILL) report << " (killed, probably at the time limit)";
+  report << '\n' << outcome.err.substr(0, 6000);
+  if (!outcome.log.empty()) {
+    for (const auto& [key, value] : outcome.log.back().numbers) {
+      if (value != 0) report << key << '=' << value << ' ';
+    }
+  }
+  return report.str();
+}
+
+}  // namespace
+
+Child Child::with(const Variables& more) const {
+  Child changed = *this;
+  for (const auto& [name, value] : more) changed.variables[name] = value;
+  return changed;
+}
+
+std::uint64_t Outcome::summary(const std::string& field) const {
+  if (log.empty() || log.back().event != "summary" || !log.back().numbers.contains(field)) {
+    throw std::runtime_error("the log does not end in a summary with " + field);
+  }
+  return log.back().numbers.at(field);
+}
+
+std::uint64_t Outcome::events(const std::string& event) const {
+  return std::ranges::count(log, event, &LogLine::event);
+}
+
+std::uint64_t Outcome::lines_with(const std::string& text) const {
+  std::istringstream lines(err);
+  std::uint64_t count = 0;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(text) != std::string::npos) ++count;
+  }
+  return count;
+}
+
+Outcome run(const Child& child) {
+  const ScratchFolder scratch;
+  Outcome outcome;
+  outcome.status = spawn_and_wait(child, scratch);
+  outcome.out = contents_of(scratch / "out");
+  outcome.err = contents_of(scratch / "err");
+  std::ifstream log(scratch / "log");
+  for (std::string line; std::getline(log, line);) outcome.log.push_back(parse_log_line(line));
+  outcome.report = report_on(child, outcome);
+  return outcome;
+}
+
+std::vector<Outcome> run_all(const std::vector<Child>& children) {
+  std::vector<Outcome> outcomes(children.size());
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::thread> workers(
+      std::clamp(std::thread::hardware_concurrency(), 1U, kMostAtOnce));
+  for (auto& worker : workers) {
+    worker = std::thread([&] {
+      for (auto i = next++; i < children.size(); i = next++) outcomes[i] = run(children[i]);
+    });
+  }
+  for (auto& worker : workers) worker.join();
+  return outcomes;
+}

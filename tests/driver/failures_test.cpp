@@ -1,0 +1,73 @@
+// When a driver call fails, the program gets an error code or right data, and nothing leaks.
+#include "tests/driver/gpu.hpp"
+#include "tests/driver/setups.hpp"
+#include "tests/driver/simulator.hpp"
+
+namespace {
+
+// One life of a context, in which a refused call is simply left out of the expected data.
+void work_despite_failure() {
+  const Gpu gpu;
+  std::vector<std::pair<CUdeviceptr, std::uint32_t>> pages;
+  constexpr std::uint64_t kWords = 2 * kMiB / 4;
+  for (std::uint32_t i = 0; i < 7; ++i) {
+    CUdeviceptr address = 0;
+    if (cuMemAlloc(&address, kWords * 4) != CUDA_SUCCESS) continue;
+    if (cuMemsetD32(address, i, kWords) == CUDA_SUCCESS) pages.emplace_back(address, i);
+  }
+  EXPECT(pages.size() >= 6);
+  for (int round = 0; round < 2; ++round) {
+    for (auto& [address, value] : pages) {
+      if (gpu.try_launch("step_words", nullptr, address, kWords, 1U) == CUDA_SUCCESS) {
+        value = stepped(value, 1);
+      }
+    }
+  }
+  std::vector<std::uint32_t> read(kWords);
+  for (const auto& [address, value] : pages) {
+    // Only one call fails, so a second attempt must work.
+    if (cuMemcpyDtoH(read.data(), address, kWords * 4) != CUDA_SUCCESS) {
+      MUST(cuMemcpyDtoH(read.data(), address, kWords * 4));
+    }
+    EXPECT_EQUAL(std::ranges::count(read, value), kWords);
+  }
+}
+
+}  // namespace
+
+PROGRAM(fail_one_call) {
+  const std::string symbol = argument.substr(0, argument.find(' '));
+  const bool making = symbol == "cuMemCreate";
+  spillway_sim_fail(symbol.c_str(), std::stoull(argument.substr(symbol.size())),
+                    making ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN);
+  work_despite_failure();
+  show(spillway_sim_counter(symbol.c_str()), "calls");
+  spillway_sim_fail(symbol.c_str(), 0, CUDA_SUCCESS);
+  MUST(cuDevicePrimaryCtxRelease(0));
+  expect_driver_holds_nothing();
+}
+
+static void check_each_failure(const std::string& symbol) {
+  const auto child = [&](std::uint64_t nth) {
+    return paged(fail_one_call, symbol + " " + std::to_string(nth))
+        .with({{"SPILLWAY_VRAM", "10M"}, {"SPILLWAY_POLICY", "lru"}});
+  };
+  const Outcome unharmed = run(child(0));
+  INFO(unharmed.report);
+  REQUIRE(unharmed.status == 0);
+  const std::uint64_t calls = std::stoull(unharmed.out.substr(unharmed.out.find(' ')));
+  REQUIRE(calls > 0);
+  // Every early call, where set-up and the first moves are, then ever fewer.
+  std::vector<Child> children;
+  for (std::uint64_t nth = 1; nth <= calls; nth += 1 + nth / 6) children.push_back(child(nth));
+  check_all(children);
+}
+
+TEST_CASE("a failed cuMemCreate is rolled back", "[sim]") { check_each_failure("cuMemCreate"); }
+TEST_CASE("a failed cuMemMap is rolled back", "[sim]") { check_each_failure("cuMemMap"); }
+TEST_CASE("a failed cuMemSetAccess is rolled back", "[sim]") {
+  check_each_failure("cuMemSetAccess");
+}
+TEST_CASE("a failed cuMemUnmap is rolled back", "[sim]") { check_each_failure("cuMemUnmap"); }
+TEST_CASE("a failed copy is rolled back", "[sim]") { check_each_failure("cuMemcpyAsync"); }
+TEST_CASE("a failed launch is rolled back", "[sim]") { check_each_failure("cuLaunchKernel"); }

@@ -1,0 +1,33 @@
+// The usual ways to run a test program, and the usual verdicts on it.
+#pragma once
+
+#include <functional>
+
+#include "tests/catch.hpp"
+#include "tests/driver/child.hpp"
+
+inline constexpr std::uint64_t kBudget = 24 * kMiB;
+
+// An LD_PRELOAD value. A sanitizer's runtime has to come first.
+std::string preload_list(const std::string& libraries);
+
+Child bare(const Program& program, const std::string& argument = "");
+Child preloaded(const Program& program, const std::string& argument = "");
+
+// Preloaded, with kBudget and the smallest pages.
+Child paged(const Program& program, const std::string& argument = "");
+
+// Each policy that moves pages, with each overlap mode.
+std::vector<Child> in_moving_modes(const Child& child);
+std::vector<Child> in_all_modes(const Child& child);
+
+using Verdict = std::function<void(const Outcome&)>;
+
+// Each child must exit with 0; the verdict is then given on it.
+void check_all(const std::vector<Child>& children, const Verdict& verdict = nullptr);
+inline void check(const Child& child, const Verdict& verdict = nullptr) {
+  check_all({child}, verdict);
+}
+
+void evicted_and_fetched(const Outcome& outcome);
+void moved_nothing(const Outcome& outcome);

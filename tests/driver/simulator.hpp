@@ -1,0 +1,19 @@
+// The simulated driver's controls. They are weak, so the tests also load beside a real driver.
+#pragma once
+
+#include "tests/driver/program.hpp"
+#include "tests/sim/control.hpp"
+
+#pragma weak spillway_sim_counter
+#pragma weak spillway_sim_fail
+#pragma weak spillway_sim_name
+#pragma weak spillway_sim_resolve
+
+inline bool simulated() { return spillway_sim_counter != nullptr; }
+
+inline void expect_driver_holds_nothing() {
+  if (!simulated()) return;
+  for (const char* gauge : {"contexts", "handles", "mappings", "device_bytes", "host_bytes"}) {
+    expect_equal(spillway_sim_counter(gauge), 0, gauge);
+  }
+}

@@ -1,0 +1,100 @@
+#!/usr/bin/env bash
+# Runs built tests, each case in a process of its own, and ends with the count.
+set -euo pipefail
+
+usage() {
+  cat >&2 <<'TEXT'
+usage: tests/run.sh sim BUILD [SANITIZED_BUILD...]   on the simulated driver
+       tests/run.sh gpu BUILD                        on this machine's GPU
+ONLY is a regular expression that chooses cases by name; JOBS is how many run at once.
+TEXT
+  exit 2
+}
+
+# Prints the names of a program's cases that match a Catch2 filter.
+list_cases() {
+  local listing=(--list-test-names-only)
+  # Catch2 3 dropped that flag. Catch2 2 exits with the number of cases that it listed.
+  "$1" --help | grep -e "${listing[0]}" >/dev/null || listing=(--list-tests --verbosity quiet)
+  { "$1" "${listing[@]}" "$2" || true; } | sed 's/^"\(#.*\)"$/\1/' | { grep -E -e "${ONLY:-.}" || true; }
+}
+
+# Adds to the plan: three fields a case, each ended by a NUL.
+plan() {
+  local build=$1 program=$2 filter=$3 name
+  if ! "$build/tests/$program" --help >/dev/null; then
+    echo "$build/tests/$program does not run; build it with make" >&2
+    exit 1
+  fi
+  while IFS= read -r name; do
+    printf '%s\0' "$build" "$program" "$name"
+  done < <(list_cases "$build/tests/$program" "$filter") >>"$scratch/plan"
+}
+
+use_build() {
+  export SPILLWAY_TEST_BUILD=$1
+  if [[ $mode == sim ]]; then export LD_LIBRARY_PATH=$1/sim; fi
+}
+
+run_case() {
+  local build=$1 program=$2 name=$3 output pattern verdict=passed
+  use_build "$build"
+  # shellcheck disable=SC2001 # A character class is clearer in sed.
+  pattern=$(sed 's/[][\\,*~"]/\\&/g' <<<"$name")
+  # A filter that matches nothing is not a failure to Catch2, so its own word is needed too.
+  if ! output=$("${launcher[@]}" "$build/tests/$program" "$pattern" 2>&1) ||
+    [[ $output != *"All tests passed"* ]]; then
+    verdict=failed
+    printf 'FAILED %s: %s\n%s\n' "$build/tests/$program" "$name" "$output"
+  fi
+  echo "$verdict $build/tests/$program: $name" >>"$scratch/verdicts"
+}
+
+# ThreadSanitizer cannot run under the wide address randomisation of newer kernels.
+choose_launcher() {
+  launcher=(timeout 600)
+  if [[ $mode == sim ]] && setarch -R true 2>/dev/null; then launcher+=(setarch -R); fi
+}
+
+(($# >= 2)) && [[ $1 == sim || $1 == gpu ]] || usage
+mode=$1
+main_build=$(realpath "$2")
+shift 2
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+touch "$scratch/plan" "$scratch/verdicts"
+use_build "$main_build"
+
+if [[ $mode == gpu ]]; then
+  if ! card=$("$main_build/tests/driver" --program name_the_gpu 2>&1) ||
+    [[ $card == Simulated* ]]; then
+    printf 'These tests need an NVIDIA GPU and its driver, and none was found:\n  %s\n' "$card" >&2
+    echo "'make test' runs on the simulated driver." >&2
+    exit 1
+  fi
+  echo "Testing on $card"
+  plan "$main_build" driver '~[sim]'
+  skipped=$(list_cases "$main_build/tests/driver" '[sim]' | wc -l)
+else
+  plan "$main_build" unit '*'
+  plan "$main_build" driver '~[gpu]'
+  skipped=$(list_cases "$main_build/tests/driver" '[gpu]' | wc -l)
+  for sanitized in "$@"; do
+    sanitized=$(realpath "$sanitized")
+    use_build "$sanitized"
+    plan "$sanitized" unit '~[plain]'
+    plan "$sanitized" driver '~[gpu]~[plain]'
+  done
+fi
+
+export mode scratch
+export -f run_case use_build choose_launcher
+cores=$(nproc)
+xargs -0 -r -n 3 -P "${JOBS:-$((cores < 4 ? cores : 4))}" \
+  bash -c 'choose_launcher; run_case "$@"' - <"$scratch/plan"
+
+passed=$(grep -c '^passed' "$scratch/verdicts" || true)
+failed=$(grep -c '^failed' "$scratch/verdicts" || true)
+grep '^failed' "$scratch/verdicts" || true
+echo "$passed passed, $failed failed, $skipped skipped"
+((failed == 0 && passed > 0))
