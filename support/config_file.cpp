@@ -52,7 +52,7 @@ std::string_view line_of(std::string_view text, std::size_t number) {
 std::string describe(const toml::parse_error& error, const std::string& path,
                      std::string_view text) {
   const auto number = error.source().begin.line;
-  const std::string message = fmt::format("{}:{}: {}", path, number, error.description());
+  std::string message = fmt::format("{}:{}: {}", path, number, error.description());
   if (message.find("utf-8") != std::string::npos) return message + "; save the file as UTF-8";
   const std::string_view line = line_of(text, number);
   if (message.find("redefine") != std::string::npos || line.find('"') != std::string_view::npos)
