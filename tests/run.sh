@@ -56,7 +56,7 @@ choose_launcher() {
   if [[ $mode == sim ]] && setarch -R true 2>/dev/null; then launcher+=(setarch -R); fi
 }
 
-(($# >= 2)) && [[ $1 == sim || $1 == gpu ]] || usage
+[[ $# -ge 2 && ($1 == sim || $1 == gpu) ]] || usage
 mode=$1
 main_build=$(realpath "$2")
 shift 2

@@ -41,8 +41,8 @@ $(DRIVER_TESTS): CXXFLAGS = -O1 -ftree-vectorize -fvect-cost-model=cheap -g1
 $(DRIVER_TESTS): $(wildcard tests/driver/*.cpp)
 	$(COMPILE_TOGETHER)
 
-$(BUILD)/tests/driver: $(DRIVER_TESTS) $(CATCH_MAIN) | $(SIM) $(BUILD)/tests/test_kernels.fatbin \
-		$(BUILD)/tests/library_kernels.fatbin
+$(BUILD)/tests/driver: $(DRIVER_TESTS) $(CATCH_MAIN) $(BUILD)/obj/support/file.o \
+		| $(SIM) $(BUILD)/tests/test_kernels.fatbin $(BUILD)/tests/library_kernels.fatbin
 	$(LINK_TO_DRIVER) $(CATCH_LIBS) -ldl
 
 $(BUILD)/tests/test_kernels.fatbin: $(FATBINS)/tests/driver/kernels.fatbin

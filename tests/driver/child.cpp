@@ -21,8 +21,8 @@ constexpr unsigned kMostAtOnce = 4;
 std::vector<std::string> environment_for(const Child& child, const ScratchFolder& scratch) {
   Variables variables = child.variables;
   // The user's own settings must not reach a test.
-  variables.emplace("XDG_CONFIG_HOME", scratch / "config");
-  if (variables.contains("LD_PRELOAD")) variables.emplace("SPILLWAY_LOG", scratch / "log");
+  variables.emplace("XDG_CONFIG_HOME", scratch.path("config"));
+  if (variables.contains("LD_PRELOAD")) variables.emplace("SPILLWAY_LOG", scratch.path("log"));
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;
     const auto equals = text.find('=');
@@ -44,9 +44,9 @@ int spawn_and_wait(const Child& child, const ScratchFolder& scratch) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, 1, (scratch / "out").c_str(), O_WRONLY | O_CREAT,
+  posix_spawn_file_actions_addopen(&actions, 1, scratch.path("out").c_str(), O_WRONLY | O_CREAT,
                                    0600);
-  posix_spawn_file_actions_addopen(&actions, 2, (scratch / "err").c_str(), O_WRONLY | O_CREAT,
+  posix_spawn_file_actions_addopen(&actions, 2, scratch.path("err").c_str(), O_WRONLY | O_CREAT,
                                    0600);
   auto command = child.command;
   auto environment = environment_for(child, scratch);
@@ -124,9 +124,9 @@ Outcome run(const Child& child) {
   const ScratchFolder scratch;
   Outcome outcome;
   outcome.status = spawn_and_wait(child, scratch);
-  outcome.out = contents_of(scratch / "out");
-  outcome.err = contents_of(scratch / "err");
-  std::ifstream log(scratch / "log");
+  outcome.out = scratch.read("out");
+  outcome.err = scratch.read("err");
+  std::ifstream log(scratch.path("log"));
   for (std::string line; std::getline(log, line);) outcome.log.push_back(parse_log_line(line));
   outcome.report = report_on(child, outcome);
   return outcome;

@@ -41,14 +41,14 @@ TEST_CASE("a program without CUDA runs as before with no thread and no file", "[
     const Outcome without = run({command, {}});
     const Outcome with = run({command,
                               {{"LD_PRELOAD", built("libspillway.so")},
-                               {"SPILLWAY_LOG", scratch / "log"},
+                               {"SPILLWAY_LOG", scratch.path("log")},
                                {"SPILLWAY_VRAM", "not even a size"}}});
     INFO(with.report);
     CHECK(without.status != 127);
     CHECK(with.status == without.status);
     CHECK(with.out == without.out);
     CHECK(with.err == without.err);
-    CHECK(std::filesystem::is_empty(scratch / ""));
+    CHECK(std::filesystem::is_empty(scratch.root()));
   }
 }
 
@@ -106,7 +106,7 @@ PROGRAM(outlive_reinstall) {
 
 TEST_CASE("a program survives the library being replaced on disk", "[plain]") {
   const ScratchFolder scratch;
-  const std::string installed = scratch / "libspillway.so";
+  const std::string installed = scratch.path("libspillway.so");
   std::filesystem::copy_file(built("libspillway.so"), installed);
   check(paged(outlive_reinstall, installed).with({{"LD_PRELOAD", installed}}), evicted_and_fetched);
 }

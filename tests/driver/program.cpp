@@ -19,8 +19,8 @@ void report(const Place& place, const char* text, std::uint64_t actual, const ch
             std::uint64_t expected) {
   constexpr int kMostReports = 50;
   if (++failures > kMostReports) return;
-  std::fprintf(stderr, "%s:%u: %s is %" PRIu64 ", expected %s%" PRIu64 "\n", place.file_name(),
-               place.line(), text, actual, relation, expected);
+  std::fprintf(stderr, "%s:%u: %s is %" PRIu64 ", expected %s%" PRIu64 "\n", place.file, place.line,
+               text, actual, relation, expected);
 }
 
 }  // namespace

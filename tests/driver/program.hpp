@@ -5,7 +5,6 @@
 #include <cuda.h>
 
 #include <cstdint>
-#include <source_location>
 #include <string>
 
 inline constexpr std::uint64_t kKiB = 1024;
@@ -26,7 +25,16 @@ int run_program(const std::string& name, const std::string& argument);
   static const Program name(#name, name##_body); \
   static void name##_body([[maybe_unused]] const std::string& argument)
 
-using Place = std::source_location;
+// Like std::source_location, which clang 14 lacks.
+struct Place {
+  static Place current(const char* file = __builtin_FILE(), unsigned line = __builtin_LINE()) {
+    return {file, line};
+  }
+
+  const char* file;
+  unsigned line;
+};
+
 void expect_equal(std::uint64_t actual, std::uint64_t expected, const char* text,
                   Place place = Place::current());
 void expect_at_most(std::uint64_t actual, std::uint64_t most, const char* text,

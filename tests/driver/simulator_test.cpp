@@ -57,8 +57,8 @@ PROGRAM(take_half_the_rest) {
 
 TEST_CASE("simulator: processes share a card and a dead one's memory returns", "[sim]") {
   const ScratchFolder scratch;
-  check(bare(take_half_the_rest, scratch / "card")
-            .with({{"SPILLWAY_SIM_VRAM", "64M"}, {"SPILLWAY_SIM_CARD", scratch / "card"}}));
+  check(bare(take_half_the_rest, scratch.path("card"))
+            .with({{"SPILLWAY_SIM_VRAM", "64M"}, {"SPILLWAY_SIM_CARD", scratch.path("card")}}));
 }
 
 PROGRAM(second_allocation_fails) {

@@ -1,6 +1,10 @@
 // One link of a chain of libraries that each wrap the next through RTLD_NEXT. LINK is its digit.
 #include <dlfcn.h>
 
+#ifndef LINK
+#define LINK 4
+#endif
+
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -11,7 +15,7 @@ int chain() {
 
 #if LINK == 4
 // Names that begin like the driver's, in a library that is loaded privately.
-int cudnnCreate() { return 5; }  // NOLINT(readability-identifier-naming)
+int cudnnCreate() { return 5; }
 int curl_easy_init() { return 6; }
 
 // RTLD_DEFAULT searches the caller's own scope, so this too needs the caller's address.

@@ -58,7 +58,7 @@ struct HandleTable {
   std::map<Handle, std::shared_ptr<Object>> live;
 
   Handle add(std::shared_ptr<Object> object) {
-    const auto handle = (Handle)next_id();  // NOLINT(*-casting): a pointer or an integer.
+    const auto handle = (Handle)next_id();  // a pointer or an integer.
     live.emplace(handle, std::move(object));
     return handle;
   }

@@ -5,7 +5,6 @@
 #include <chrono>
 #include <thread>
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): CUDA's names.
 #define __global__
 #define __device__
 #define __host__
@@ -30,4 +29,3 @@ template <typename Texel>
 Texel tex1Dfetch(unsigned long long texture, int index) {
   return reinterpret_cast<const Texel*>(~texture)[index];
 }
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)

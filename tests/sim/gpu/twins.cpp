@@ -6,10 +6,9 @@
 #include "tests/sim/gpu/cuda_on_cpu.hpp"
 #include "tests/sim/gpu/library_twins.hpp"
 
-// NOLINTBEGIN(bugprone-suspicious-include): the same source runs on the GPU and here.
+// The same source runs on the GPU and here.
 #include "scripts/demo/kernels.cu"
 #include "tests/driver/kernels.cu"
-// NOLINTEND(bugprone-suspicious-include)
 
 namespace sim {
 namespace {
