@@ -44,6 +44,18 @@ std::string to_utf8(std::string bytes) {
   return text;
 }
 
+bool is_beyond_ascii(char c) { return static_cast<unsigned char>(c) > 0x7f; }
+
+// toml++ 3.3 has undefined behaviour on letters such as "é" outside strings and comments, where
+// TOML forbids them anyway. So the syntax is checked first with those letters masked.
+toml::parse_result parse_safely(std::string_view text) {
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  std::string masked(text);
+  std::replace_if(masked.begin(), masked.end(), is_beyond_ascii, '?');
+  if (toml::parse_result syntax = toml::parse(masked); !syntax || masked == text) return syntax;
+  return toml::parse(text);
+}
+
 std::string_view line_of(std::string_view text, std::size_t number) {
   for (; number > 1; --number) text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
   return text.substr(0, text.find('\n'));
@@ -55,6 +67,8 @@ std::string describe(const toml::parse_error& error, const std::string& path,
   std::string message = fmt::format("{}:{}: {}", path, number, error.description());
   if (message.find("utf-8") != std::string::npos) return message + "; save the file as UTF-8";
   const std::string_view line = line_of(text, number);
+  if (std::any_of(line.begin(), line.end(), is_beyond_ascii))
+    message += "; characters outside ASCII, shown as '?', may only be in strings and comments";
   if (message.find("redefine") != std::string::npos || line.find('"') != std::string_view::npos)
     return message;
   return message + "; write each line as key = \"value\", with the quotes";
@@ -78,7 +92,7 @@ std::vector<ConfigEntry> read_config_file(const std::string& path,
     return {};
   }
   const std::string text = to_utf8(std::move(*bytes));
-  const toml::parse_result parsed = toml::parse(text);
+  const toml::parse_result parsed = parse_safely(text);
   if (!parsed) {
     errors.push_back(describe(parsed.error(), path, text));
     return {};

@@ -142,6 +142,8 @@ TEST_CASE_METHOD(FakeHome, "a mistake in a TOML file names its line and the reme
   CHECK_THAT(error("vram = '8G'\nvram = '9G'"), ContainsSubstring(":2: "));
   CHECK_THAT(error("config = 'other.toml'"), ContainsSubstring("only be a flag or a variable"));
   CHECK_THAT(error("# caf\xe9 noir\n"), ContainsSubstring("save the file as UTF-8"));
+  for (const char* text : {"größe = 1", "vram = “8G”", "vram\u00a0= '8G'"})
+    CHECK_THAT(error(text), ContainsSubstring("outside ASCII"));
   CHECK_THAT(error("log = true"), ContainsSubstring("a path"));
 }
 
