@@ -34,6 +34,7 @@ plan() {
 use_build() {
   export SPILLWAY_TEST_BUILD=$1
   if [[ $mode == sim ]]; then export LD_LIBRARY_PATH=$1/sim; fi
+  export TSAN_OPTIONS="atexit_sleep_ms=0 ${TSAN_OPTIONS:-}"
 }
 
 run_case() {
