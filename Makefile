@@ -9,7 +9,7 @@ CXXFLAGS ?= -O2 -g1
 SANITIZE_FLAGS = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
 INCLUDES = -I. $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_HOME)/include))
 DEFINES = -DFMT_HEADER_ONLY -DSPILLWAY_VERSION='"$(VERSION)"' $(if $(SANITIZE),-DSPILLWAY_CHECKED)
-COMPILE = $(CXX) -std=c++20 -Wall -Wextra -Werror -fPIC -fvisibility=hidden -pthread \
+COMPILE = $(CXX) -std=c++20 -Wall -Wextra -Wno-missing-field-initializers -Werror -fPIC -fvisibility=hidden -pthread \
 	-ffunction-sections -fdata-sections $(INCLUDES) $(DEFINES) $(CXXFLAGS) $(SANITIZE_FLAGS)
 LINK = $(CXX) -pthread $(SANITIZE_FLAGS) $(LDFLAGS)
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(wildcard $(1))))

@@ -1,0 +1,41 @@
+// Finds the driver's functions, and decides what the program gets in their place.
+#pragma once
+
+#include <atomic>
+#include <span>
+
+namespace spillway {
+
+// One row of hook_table.hpp.
+struct EntryPoint {
+  const char* symbol;
+  void* (*hook)();
+  std::atomic<void*> driver_function = nullptr;
+
+  // Null if the driver is absent or lacks it.
+  void* real() {
+    void* function = driver_function.load(std::memory_order_relaxed);
+    return function != nullptr ? function : look_up();
+  }
+  void* look_up();
+};
+
+std::span<EntryPoint* const> entry_points();
+
+// The C library's dlsym.
+void* real_dlsym(void* handle, const char* name);
+
+// Null if no driver is loaded; this never loads one.
+void* driver_symbol(const char* name);
+
+// Whether a driver function of this name may have to be replaced.
+bool is_of_interest(const char* name);
+
+// `function` was found under `name`. Returns its hook; or a guard, if it is a variant that the
+// table lacks; or the function itself.
+void* substitute(const char* name, void* function);
+
+bool is_in_driver(void* function);
+bool unknown_entry_point_was_called();
+
+}  // namespace spillway

@@ -1,0 +1,173 @@
+// The kinds of hook that hook_table.hpp names. Each has call(real, the entry point's arguments).
+#pragma once
+
+#include <tuple>
+#include <utility>
+
+#include "interpose/describe.hpp"
+#include "interpose/entry_points.hpp"
+#include "interpose/lifecycle.hpp"
+#include "interpose/memory.hpp"
+#include "interpose/queries.hpp"
+#include "interpose/runtime.hpp"
+#include "pager/passage.hpp"
+
+namespace spillway {
+
+struct Initialise {
+  static CUresult call(auto real, unsigned flags) {
+    SPILLWAY_TRY(real(flags));
+    return start_once();
+  }
+};
+
+struct Resolve {
+  static CUresult call(auto real, const char* name, void** function, auto... rest) {
+    SPILLWAY_TRY(real(name, function, rest...));
+    if (name != nullptr && function != nullptr) *function = substitute(name, *function);
+    return CUDA_SUCCESS;
+  }
+};
+
+// All other kinds have run(process, real, arguments), and only pass calls on while inactive.
+template <typename Kind>
+struct WhenActive {
+  static CUresult call(auto real, auto... arguments) {
+    Process* process = active_process();
+    return process == nullptr ? real(arguments...) : Kind::run(*process, real, arguments...);
+  }
+};
+
+template <auto Handler>
+struct By : WhenActive<By<Handler>> {
+  static CUresult run(Process& process, auto real, auto... arguments) {
+    return Handler(process, real, arguments...);
+  }
+};
+
+// Gives `describe` as many leading arguments as it takes.
+template <typename... Parameters>
+void describe_with(void (*describe)(describe::Call&, Parameters...), describe::Call& call,
+                   auto... arguments) {
+  [[maybe_unused]] const std::tuple all(arguments...);
+  [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+    describe(call, std::get<Index>(all)...);
+  }
+  (std::index_sequence_for<Parameters...>());
+}
+
+inline CUresult pass_gate(describe::Call& call, auto real, auto... arguments) {
+  if (call.overruns) return CUDA_ERROR_INVALID_VALUE;
+  if (!call.watched) return real(arguments...);
+  call.work.stream = real.resolve(call.work.stream);
+  Passage passage(call.process, std::move(call.work));
+  SPILLWAY_TRY(passage.enter());
+  return real(arguments...);
+}
+
+template <auto Describe, bool EndsInStream = false>
+struct Gated : WhenActive<Gated<Describe, EndsInStream>> {
+  static CUresult run(Process& process, auto real, auto... arguments) {
+    const Bypassing bypassing(process.services.bypass);
+    describe::Call call{.process = process, .watched = !bypassing};
+    if constexpr (EndsInStream) {
+      call.work.stream = std::get<sizeof...(arguments) - 1>(std::tuple(arguments...));
+    }
+    describe_with(Describe, call, arguments...);
+    return pass_gate(call, real, arguments...);
+  }
+};
+
+template <auto Describe>
+using Async = Gated<Describe, true>;
+
+// A launch may load its kernel or grow local memory, and so run out of device memory.
+template <auto Describe>
+struct Launch : WhenActive<Launch<Describe>> {
+  static CUresult run(Process& process, auto real, auto... arguments) {
+    process.services.bypass.launches.fetch_add(1, std::memory_order_relaxed);
+    return process.with_room(0, [&] {
+      if (const Bypassing bypassing{process.services.bypass}) return real(arguments...);
+      describe::Call call{.process = process, .watched = true};
+      describe_with(Describe, call, arguments...);
+      return pass_gate(call, real, arguments...);
+    });
+  }
+};
+
+// The driver checks the addresses in a graph's copies and memsets, so they have to be mapped.
+struct BuildsGraph : WhenActive<BuildsGraph> {
+  static CUresult run(Process& process, auto real, auto... arguments) {
+    return process.with_room(0, [&] {
+      const Bypassing bypassing(process.services.bypass);
+      describe::Call call{process, {.runs = false, .opaque = "graph"}, !bypassing};
+      return pass_gate(call, real, arguments...);
+    });
+  }
+};
+
+struct BeginsCapture : WhenActive<BeginsCapture> {
+  static CUresult run(Process& process, auto real, CUstream stream, auto... rest) {
+    return lifecycle::begin_capture(process, real.resolve(stream),
+                                    [&] { return real(stream, rest...); });
+  }
+};
+
+struct NeedsRoom : WhenActive<NeedsRoom> {
+  static CUresult run(Process& process, auto real, auto... arguments) {
+    return process.with_room(0, [&] { return real(arguments...); });
+  }
+};
+
+struct CreatesContext : WhenActive<CreatesContext> {
+  static CUresult run(Process& process, auto real, CUcontext* context, auto... rest) {
+    SPILLWAY_TRY(NeedsRoom::run(process, real, context, rest...));
+    lifecycle::context_created(process, *context);
+    return CUDA_SUCCESS;
+  }
+};
+
+struct UnloadsCode : WhenActive<UnloadsCode> {
+  static CUresult run(Process& process, auto real, auto code) {
+    process.kernel_arguments.forget_all();
+    return real(code);
+  }
+};
+
+inline DeviceAddress as_address(CUdeviceptr address) { return address; }
+inline DeviceAddress as_address(void* pointer) { return reinterpret_cast<DeviceAddress>(pointer); }
+
+struct GivesForeign : WhenActive<GivesForeign> {
+  static CUresult run(Process& process, auto real, auto* address, size_t bytes, auto... rest) {
+    SPILLWAY_TRY(real(address, bytes, rest...));
+    if (address != nullptr && bytes != 0) process.foreign.add({as_address(*address), bytes});
+    return CUDA_SUCCESS;
+  }
+};
+
+struct GivesForeignOnDevice : WhenActive<GivesForeignOnDevice> {
+  static CUresult run(Process& process, auto real, auto* address, size_t bytes, auto... rest) {
+    return process.with_room(
+        bytes, [&] { return GivesForeign::run(process, real, address, bytes, rest...); });
+  }
+};
+
+struct TakesForeign : WhenActive<TakesForeign> {
+  static CUresult run(Process& process, auto real, auto address, auto... rest) {
+    process.foreign.remove(as_address(address));
+    return real(address, rest...);
+  }
+};
+
+struct GivesVariable : WhenActive<GivesVariable> {
+  static CUresult run(Process& process, auto real, CUdeviceptr* address, size_t* bytes,
+                      auto... rest) {
+    size_t own_bytes = 0;
+    if (bytes == nullptr && address != nullptr) bytes = &own_bytes;
+    SPILLWAY_TRY(NeedsRoom::run(process, real, address, bytes, rest...));
+    if (address != nullptr) process.foreign.add({*address, *bytes});
+    return CUDA_SUCCESS;
+  }
+};
+
+}  // namespace spillway

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+namespace spillway {
+
+// The driver's function behind a hook.
+template <typename Function>
+struct Real {
+  Function function;
+  bool per_thread;
+
+  template <typename... Arguments>
+  CUresult operator()(Arguments... arguments) const {
+    return function(arguments...);
+  }
+
+  // Spells out which stream a null handle means for this variant.
+  [[nodiscard]] CUstream resolve(CUstream stream) const {
+    if (stream != nullptr) return stream;
+    return per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+  }
+};
+
+// Forms that programs still call but that newer headers keep to themselves.
+using OldBeginCapture = CUresult (*)(CUstream);
+using OldContextCreate = CUresult (*)(CUcontext*, unsigned, CUdevice);
+using OldContextCreateWithAffinity = CUresult (*)(CUcontext*, CUexecAffinityParam*, int, unsigned,
+                                                  CUdevice);
+using OldGraphAddNode = CUresult (*)(CUgraphNode*, CUgraph, const CUgraphNode*, size_t,
+                                     CUgraphNodeParams*);
+using OldGraphExecUpdate = CUresult (*)(CUgraphExec, CUgraph, CUgraphNode*,
+                                        CUgraphExecUpdateResult*);
+using OldGraphInstantiate = CUresult (*)(CUgraphExec*, CUgraph, CUgraphNode*, char*, size_t);
+
+}  // namespace spillway

@@ -1,0 +1,53 @@
+#include "interpose/runtime.hpp"
+
+#include <fmt/format.h>
+#include <pthread.h>
+
+#include <cstdlib>
+
+#include "interpose/entry_points.hpp"
+#include "support/message.hpp"
+#include "support/settings_loader.hpp"
+
+namespace spillway {
+namespace {
+
+void at_exit() noexcept {
+  try {
+    if (Process* process = active_process()) process->shut_down();
+  } catch (const std::exception&) {
+    print_line("out of memory at exit; the log has no summary");
+  }
+}
+
+CUresult start() {
+  const LoadedSettings loaded = load_settings();
+  for (const std::string& error : loaded.errors) print_line(error);
+  if (!loaded.errors.empty()) return CUDA_ERROR_INVALID_VALUE;
+  if (loaded.settings.disable) return CUDA_SUCCESS;
+
+  Driver driver;
+  if (const char* missing = driver.load(driver_symbol)) {
+    print_line(fmt::format("running unpaged: the driver lacks {}; CUDA 12.4 has it", missing));
+    return CUDA_SUCCESS;
+  }
+  // Never deleted: the program's static destructors still call hooks. A forked child, which
+  // cannot use CUDA, keeps the object but loses sight of it.
+  [[maybe_unused]] static Process* volatile kept = nullptr;
+  kept = new Process(driver, loaded.settings);
+  g_process.store(kept, std::memory_order_release);
+  pthread_atfork(nullptr, nullptr, [] { g_process = nullptr; });
+  // Registered after the driver's own handlers, so it runs before them.
+  std::atexit(at_exit);
+  if (unknown_entry_point_was_called()) kept->freeze();
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+CUresult start_once() {
+  static const CUresult result = start();
+  return result;
+}
+
+}  // namespace spillway

@@ -1,0 +1,104 @@
+#include "pager/address_space.hpp"
+
+#include <algorithm>
+
+#include "pager/scopes.hpp"
+
+namespace spillway {
+namespace {
+
+// Read as 16-bit floats, the upper half of these addresses is an exact zero beside a value too
+// large for any model, so data seldom looks like a pointer.
+constexpr DeviceAddress kPreferredTop = 0x7100'0000'0000;
+constexpr Bytes kLargestReservation = 4 * kTiB;
+constexpr Bytes kSmallestReservation = 4 * kGiB;
+
+// Two adjacent 32-bit indices can spell an address near the start of a 4 GiB block. Allocations
+// that fit in a block keep clear of that.
+constexpr Bytes kBlock = 4 * kGiB;
+constexpr Bytes kBlockStartAvoided = 256 * kMiB;
+
+CUmemAccessDesc read_write_for(CUdevice device) {
+  return {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+}
+
+}  // namespace
+
+AddressSpace::AddressSpace(const Driver& driver, CUdevice device)
+    : driver_(driver), access_{read_write_for(device)} {}
+
+CUresult AddressSpace::reserve() {
+  const DeviceAddress hint = kPreferredTop - (access_[0].location.id + 1) * kLargestReservation;
+  CUdeviceptr base = 0;
+  Bytes bytes = kLargestReservation;
+  while (const CUresult failure = driver_.mem_address_reserve(&base, bytes, kGranule, hint, 0)) {
+    bytes /= 2;
+    if (bytes < kSmallestReservation) return failure;
+  }
+  program_ = {base, bytes / 2};
+  free_aliases_.add(program_.end(), bytes / 2);
+
+  DeviceAddress block = base;
+  for (; block + kBlock <= base + program_.bytes / 2; block = round_down(block, kBlock) + kBlock) {
+    const DeviceAddress start = std::max(block, round_down(block, kBlock) + kBlockStartAvoided);
+    free_program_.add(start, round_down(block, kBlock) + kBlock - start);
+  }
+  free_program_.add(block + kGranule, program_.end() - block - kGranule);
+  return CUDA_SUCCESS;
+}
+
+std::optional<DeviceAddress> AddressSpace::take_for_program(Bytes bytes) {
+  const std::lock_guard lock(mutex_);
+  const std::optional<DeviceAddress> start = free_program_.take(bytes + 2 * kGranule);
+  if (!start) return std::nullopt;
+  return *start + kGranule;
+}
+
+void AddressSpace::return_from_program(Span span) {
+  const std::lock_guard lock(mutex_);
+  free_program_.add(span.address - kGranule, span.bytes + 2 * kGranule);
+}
+
+std::optional<DeviceAddress> AddressSpace::take_for_alias(Bytes bytes) {
+  const std::lock_guard lock(mutex_);
+  return free_aliases_.take(bytes);
+}
+
+void AddressSpace::return_alias(Span span) {
+  const std::lock_guard lock(mutex_);
+  free_aliases_.add(span.address, span.bytes);
+}
+
+CUresult AddressSpace::map(Span span, CUmemGenericAllocationHandle handle) {
+  SPILLWAY_TRY(driver_.mem_map(span.address, span.bytes, 0, handle, 0));
+  const CUresult result = grant_access(span);
+  if (result != CUDA_SUCCESS) unmap_for_good(span);
+  return result;
+}
+
+CUresult AddressSpace::unmap(Span span) const {
+  return driver_.mem_unmap(span.address, span.bytes);
+}
+
+bool AddressSpace::unmap_for_good(Span span) {
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    if (unmap(span) == CUDA_SUCCESS) return true;
+  }
+  return false;
+}
+
+void AddressSpace::add_peer(CUdevice peer) {
+  const std::lock_guard lock(mutex_);
+  const auto is_peer = [&](const CUmemAccessDesc& entry) { return entry.location.id == peer; };
+  if (std::ranges::none_of(access_, is_peer)) access_.push_back(read_write_for(peer));
+}
+
+CUresult AddressSpace::grant_access(Span span) {
+  Lock lock(mutex_);
+  const std::vector<CUmemAccessDesc> access = access_;
+  lock.unlock();
+  const std::size_t count = program_.contains(span.address) ? access.size() : 1;
+  return driver_.mem_set_access(span.address, span.bytes, access.data(), count);
+}
+
+}  // namespace spillway

@@ -1,0 +1,57 @@
+// One device's reserved addresses: half for the program, half for private aliases of frames.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "kernels/abi.hpp"
+#include "pager/range_allocator.hpp"
+#include "support/driver.hpp"
+
+namespace spillway {
+
+inline constexpr Bytes kGranule = Bytes{1} << kernels::kGranuleShift;
+
+struct Span {
+  DeviceAddress address = 0;
+  Bytes bytes = 0;
+
+  [[nodiscard]] DeviceAddress end() const { return address + bytes; }
+  [[nodiscard]] bool contains(DeviceAddress other) const { return other - address < bytes; }
+};
+
+// Thread-safe once reserved.
+class AddressSpace {
+ public:
+  AddressSpace(const Driver& driver, CUdevice device);
+
+  CUresult reserve();
+  [[nodiscard]] Span program() const { return program_; }
+
+  // With a spare granule on each side, so that a pointer just outside has one owner.
+  std::optional<DeviceAddress> take_for_program(Bytes bytes);
+  void return_from_program(Span span);
+  std::optional<DeviceAddress> take_for_alias(Bytes bytes);
+  void return_alias(Span span);
+
+  // Leaves nothing mapped if it fails. Peers get access to the program's addresses only.
+  CUresult map(Span span, CUmemGenericAllocationHandle handle);
+  [[nodiscard]] CUresult unmap(Span span) const;
+  // For clean-up, which has nobody to report to. On false the addresses must not be reused.
+  bool unmap_for_good(Span span);
+
+  void add_peer(CUdevice peer);
+  // Extends an existing mapping to peers that were added since.
+  CUresult grant_access(Span span);
+
+ private:
+  const Driver& driver_;
+  Span program_;
+  std::mutex mutex_;
+  RangeAllocator free_program_;
+  RangeAllocator free_aliases_;
+  std::vector<CUmemAccessDesc> access_;  // the owner first
+};
+
+}  // namespace spillway

@@ -1,0 +1,135 @@
+#include "pager/device_state.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace spillway {
+namespace {
+
+// A program that made an opaque launch this recently will likely make another, and that one
+// would have to wait while every unmapped page is mapped.
+constexpr auto kOpaqueMemory = std::chrono::seconds(5);
+
+}  // namespace
+
+DeviceState::DeviceState(Services& shared, CUdevice device)
+    : services(shared),
+      driver(shared.driver),
+      card(shared, device),
+      space(driver, device),
+      frames(driver, device, space, shared.host),
+      flights(driver, table),
+      policy(make_policy(shared.settings.policy)) {}
+
+void DeviceState::refresh_budget() {
+  Bytes within_reach = 0;
+  if (frames.measure_device(within_reach) != CUDA_SUCCESS) return;
+  residency.budget = card.budget_within(minus_or_zero(within_reach, extra_headroom));
+  frames.set_device_budget(residency.budget);
+  const Bytes other_devices = minus_or_zero(services.host.held(), frames.held(Tier::host));
+  residency.host_limit = minus_or_zero(services.host.limit(), other_devices);
+}
+
+bool DeviceState::may_leave_unmapped() const {
+  return observing && !stopped && residency.opaque_flights == 0 &&
+         services.settings.overlap != Overlap::off && Clock::now() - last_opaque > kOpaqueMemory;
+}
+
+CUresult DeviceState::map_in_place(Lock& lock, PageId id) {
+  Page& page = table[id];
+  const bool resident = residency.pages[id].tier == Tier::device;
+  residency.pages[id].moving = true;
+  ++moves;
+  lock.unlock();
+  const CUresult result = space.map(page.span, (resident ? page.device : page.host).handle);
+  lock.lock();
+  --moves;
+  residency.pages[id].moving = false;
+  if (result == CUDA_SUCCESS) {
+    page.mapped = true;
+    if (!resident) page.fingerprints.clear();
+    residency.pages[id].blank = false;
+    table.set_usable(id, true);
+  }
+  changed.notify_all();
+  return result;
+}
+
+CUresult DeviceState::make_usable(Lock& lock, std::span<const PageId> pages) {
+  for (const PageId id : pages) {
+    changed.wait(lock,
+                 [&] { return !table.unusable().contains(id) || !residency.pages[id].moving; });
+    if (table.unusable().contains(id)) SPILLWAY_TRY(map_in_place(lock, id));
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult DeviceState::make_all_usable(Lock& lock, bool escaped_only) {
+  const auto wanted = [&](PageId id) { return !escaped_only || residency.pages[id].escaped; };
+  const auto ready = [&](PageId id) { return wanted(id) && !residency.pages[id].moving; };
+  const std::set<PageId>& unusable = table.unusable();
+  while (std::ranges::any_of(unusable, wanted)) {
+    if (const auto page = std::ranges::find_if(unusable, ready); page != unusable.end()) {
+      SPILLWAY_TRY(map_in_place(lock, *page));
+    } else {
+      changed.wait(lock);
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+Frame DeviceState::take_host_copy(const std::function<bool(const PageState&)>& wanted) {
+  std::optional<PageId> donor;
+  residency.pages.for_each([&](PageId id, const PageState& page) {
+    if (page.has_host_copy && page.tier == Tier::device && !page.moving && wanted(page)) donor = id;
+  });
+  if (!donor) return {};
+  residency.pages[*donor].has_host_copy = false;
+  return std::exchange(table[*donor].host, {});
+}
+
+CUresult DeviceState::take_host_frame(Bytes bytes, Frame& frame) {
+  const auto take_copy = [&](const std::function<bool(const PageState&)>& wanted) {
+    const std::lock_guard lock(mutex);
+    return take_host_copy(wanted);
+  };
+  if (frames.take_pooled(Tier::host, bytes, frame)) return CUDA_SUCCESS;
+  // Making a frame takes ten times as long as filling it, and this copy would save nothing.
+  frame = take_copy([&](const PageState& it) { return it.bytes == bytes && it.usually_written; });
+  while (!frame) {
+    const CUresult result = frames.take(Tier::host, bytes, frame);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+    frame = take_copy([&](const PageState& it) { return it.bytes == bytes; });
+    if (frame) break;
+    Frame other = take_copy([](const PageState&) { return true; });
+    if (!other) return result;
+    frames.destroy(other);
+  }
+  return CUDA_SUCCESS;
+}
+
+void DeviceState::destroy_condemned(Lock& lock) {
+  for (PageTable::Remains& remains : table.collect()) {
+    const bool reuse_frames = observing && !remains.held_outside;
+    Bytes device_bytes = 0;
+    Bytes host_bytes = 0;
+    {
+      const Unlocked unlocked(lock);
+      bool all_unmapped = true;
+      for (Page& page : remains.pages) {
+        (page.device ? device_bytes : host_bytes) += page.span.bytes;
+        const bool unmapped = !page.mapped || space.unmap_for_good(page.span);
+        all_unmapped = all_unmapped && unmapped;
+        for (Frame* frame : {&page.device, &page.host}) {
+          if (reuse_frames && unmapped) frames.pool(*frame);
+          frames.destroy(*frame);
+        }
+      }
+      if (all_unmapped) space.return_from_program(remains.span);
+    }
+    residency.device_bytes -= device_bytes;
+    residency.host_bytes -= host_bytes;
+  }
+}
+
+}  // namespace spillway

@@ -1,0 +1,55 @@
+// The work in flight, and the pins that it holds on pages.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "pager/captures.hpp"
+#include "pager/page_table.hpp"
+#include "policy/policy.hpp"
+
+namespace spillway {
+
+struct Flight {
+  std::vector<Region*> regions;  // counted in Region::users
+  std::vector<PageId> pages;
+  bool pinned = false;
+  bool opaque = false;
+  bool outlasted_a_wait = false;
+  Bytes fetched = 0;
+  Timing timing;
+  CUevent started = nullptr;  // only if it is timed
+  CUevent done = nullptr;
+};
+
+class Flights {
+ public:
+  Flights(const Driver& driver, PageTable& table) : driver_(driver), table_(table) {}
+
+  void pin(Flight& flight);
+  void pin_everything(Flight& flight);
+  // Undoes the pins and references of a flight that is in no lane.
+  void release(Flight& flight, CUcontext context);
+
+  // The context must be current.
+  CUresult take_event(CUcontext context, bool timed, CUevent& event);
+  // It stays pinned until its `done` event completes.
+  void track(const StreamKey& stream, Flight flight);
+
+  // Releases finished flights, after showing each to `ended`. Returns an error that the GPU hit.
+  CUresult retire(const std::function<void(const Flight&)>& ended);
+  void mark_oldest_as_outlasting();
+  void forget(CUcontext ended);
+
+  [[nodiscard]] bool any_tracked() const { return !lanes_.empty(); }
+
+ private:
+  const Driver& driver_;
+  PageTable& table_;
+  std::map<StreamKey, std::deque<Flight>> lanes_;
+  std::map<std::pair<CUcontext, bool>, std::vector<CUevent>> idle_events_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,152 @@
+#include "pager/frames.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "pager/scopes.hpp"
+
+namespace spillway {
+
+Frames::Frames(const Driver& driver, CUdevice device, AddressSpace& space, HostAccount& host)
+    : driver_(driver), device_(device), space_(space), host_(host) {
+  for (Stock& each : stocks_) each.properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  stock(Tier::device).properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+}
+
+CUresult Frames::probe_host(CUmemGenericAllocationHandle& handle) {
+  int node = 0;
+  driver_.device_get_attribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device_);
+  CUmemAllocationProp& properties = stock(Tier::host).properties;
+  CUresult result = CUDA_SUCCESS;
+  for (const CUmemLocation location :
+       {CUmemLocation{CU_MEM_LOCATION_TYPE_HOST_NUMA, std::max(node, 0)},
+        CUmemLocation{CU_MEM_LOCATION_TYPE_HOST, 0}}) {
+    properties.location = location;
+    result = driver_.mem_create(&handle, kGranule, &properties, 0);
+    if (result == CUDA_SUCCESS) break;
+  }
+  return result;
+}
+
+bool Frames::take_pooled(Tier tier, Bytes bytes, Frame& frame) {
+  const std::lock_guard lock(mutex_);
+  auto node = stock(tier).pooled.extract(bytes);
+  if (node) frame = node.mapped();
+  return !node.empty();
+}
+
+CUresult Frames::take(Tier tier, Bytes bytes, Frame& frame) {
+  if (take_pooled(tier, bytes, frame)) return CUDA_SUCCESS;
+  if (tier == Tier::device) {
+    const std::lock_guard lock(device_mutex_);
+    trim(tier, minus_or_zero(device_budget_, bytes));
+    CUresult result = create(tier, bytes, frame);
+    while (result == CUDA_ERROR_OUT_OF_MEMORY && destroy_one_pooled(tier)) {
+      result = create(tier, bytes, frame);
+    }
+    return result;
+  }
+  while (!host_.charge(bytes)) {
+    if (!destroy_one_pooled(tier)) return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  const CUresult result = create(tier, bytes, frame);
+  if (result != CUDA_SUCCESS) host_.refund(bytes);
+  return result;
+}
+
+CUresult Frames::create(Tier tier, Bytes bytes, Frame& frame) {
+  CUmemGenericAllocationHandle handle = 0;
+  CUmemAllocationProp properties = stock(tier).properties;
+  CUresult result = driver_.mem_create(&handle, bytes, &properties, 0);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY &&
+      properties.location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA) {
+    // The GPU's node is full. A farther one is slower, but better than none.
+    properties.location = {CU_MEM_LOCATION_TYPE_HOST, 0};
+    if (driver_.mem_create(&handle, bytes, &properties, 0) == CUDA_SUCCESS) result = CUDA_SUCCESS;
+  }
+  SPILLWAY_TRY(result);
+  frame = {.handle = handle, .bytes = bytes, .tier = tier};
+  const std::lock_guard lock(mutex_);
+  Stock& from = stock(tier);
+  from.held += bytes;
+  from.peak = std::max(from.peak, from.held);
+  return CUDA_SUCCESS;
+}
+
+CUresult Frames::ensure_alias(Frame& frame) {
+  if (frame.alias != 0) return CUDA_SUCCESS;
+  const std::optional<DeviceAddress> alias = space_.take_for_alias(frame.bytes);
+  if (!alias) return CUDA_ERROR_OUT_OF_MEMORY;
+  const CUresult result = space_.map({*alias, frame.bytes}, frame.handle);
+  if (result == CUDA_SUCCESS) {
+    frame.alias = *alias;
+  } else {
+    space_.return_alias({*alias, frame.bytes});
+  }
+  return result;
+}
+
+void Frames::pool(Frame& frame) {
+  if (!frame) return;
+  const std::lock_guard lock(mutex_);
+  stock(frame.tier).pooled.emplace(frame.bytes, frame);
+  frame = {};
+}
+
+void Frames::destroy(Frame& frame) {
+  if (!frame) return;
+  const Frame doomed = std::exchange(frame, {});
+  std::unique_lock device_lock(device_mutex_, std::defer_lock);
+  if (doomed.tier == Tier::device) device_lock.lock();
+  const Span alias{doomed.alias, doomed.bytes};
+  if (doomed.alias != 0 && space_.unmap_for_good(alias)) space_.return_alias(alias);
+  driver_.mem_release(doomed.handle);
+  if (doomed.tier == Tier::host) host_.refund(doomed.bytes);
+  const std::lock_guard lock(mutex_);
+  stock(doomed.tier).held -= doomed.bytes;
+}
+
+bool Frames::destroy_one_pooled(Tier tier) {
+  Lock lock(mutex_);
+  auto& pooled = stock(tier).pooled;
+  if (pooled.empty()) return false;
+  Frame frame = pooled.extract(pooled.begin()).mapped();
+  lock.unlock();
+  destroy(frame);
+  return true;
+}
+
+void Frames::trim(Tier tier, Bytes most) {
+  // So that no frame is out of the pool and still on the card when another thread counts.
+  std::unique_lock device_lock(device_mutex_, std::defer_lock);
+  if (tier == Tier::device) device_lock.lock();
+  while (held(tier) > most && destroy_one_pooled(tier)) {
+  }
+}
+
+Bytes Frames::held(Tier tier) const {
+  const std::lock_guard lock(mutex_);
+  return stock(tier).held;
+}
+
+Bytes Frames::peak(Tier tier) const {
+  const std::lock_guard lock(mutex_);
+  return stock(tier).peak;
+}
+
+void Frames::set_device_budget(Bytes budget) {
+  const std::lock_guard lock(device_mutex_);
+  device_budget_ = budget;
+  trim(Tier::device, budget);
+}
+
+CUresult Frames::measure_device(Bytes& within_reach) const {
+  const std::lock_guard lock(device_mutex_);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  SPILLWAY_TRY(driver_.mem_get_info(&free, &total));
+  within_reach = free + held(Tier::device);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace spillway

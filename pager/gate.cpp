@@ -1,0 +1,146 @@
+#include "pager/gate.hpp"
+
+#include <algorithm>
+
+namespace spillway {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kPoll = 100us;
+constexpr auto kSlowestPoll = 5ms;
+// How long a demand waits for a better victim before it takes the best at hand.
+constexpr auto kChoosiness = 50ms;
+constexpr auto kShortestStall = 50us;
+
+}  // namespace
+
+CUresult Gate::enter(const Work& work, Ticket& ticket) {
+  Lock lock(state_.mutex);
+  ticket.observed = state_.observing;
+  if (!ticket.observed) {
+    ++state_.unobserved_calls;
+    return CUDA_SUCCESS;
+  }
+  const Clock::time_point start = Clock::now();
+  ++state_.held_launches;
+  const CUresult result = hold(lock, work, ticket.flight);
+  --state_.held_launches;
+  if (const Clock::duration held = Clock::now() - start; held > kShortestStall) {
+    state_.statistics.stall_seconds += std::chrono::duration<double>(held).count();
+  }
+  return result;
+}
+
+CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
+  Reach reach = find_reach(state_.table, work, flight);
+  Advice advice;
+  if (work.runs && !state_.stopped) {
+    advice = state_.policy->used(reach.use);
+    await_pages(lock, advice.move);
+  }
+
+  state_.flights.pin(flight);
+  if (reach.opaque != nullptr) {
+    SPILLWAY_TRY(reach_everything(lock, work, reach.opaque, flight));
+  } else {
+    SPILLWAY_TRY(state_.make_usable(lock, flight.pages));
+    if (work.runs && !reach.unscanned.empty()) {
+      const char* opaque = scanner_.scan(lock, work, reach.unscanned);
+      if (opaque != nullptr) SPILLWAY_TRY(reach_everything(lock, work, opaque, flight));
+    }
+    if (state_.table.any_escaped()) SPILLWAY_TRY(state_.make_all_usable(lock, true));
+  }
+
+  for (const PageId id : reach.use.pages) flight.fetched += state_.residency.note_use(id);
+  if (advice.timing_key != 0) start_timing(work, reach.use, advice.timing_key, flight);
+  return CUDA_SUCCESS;
+}
+
+void Gate::await_pages(Lock& lock, std::span<const PageId> pages) {
+  const auto is_settled = [&](PageId id) {
+    const PageState& page = state_.residency.pages[id];
+    return page.fixed || (page.tier == Tier::device && !page.moving);
+  };
+  const auto done = [&] { return std::ranges::all_of(pages, is_settled); };
+  if (!done() || scheduler_.is_blocked()) await_moves(lock, pages, done);
+}
+
+void Gate::await_moves(Lock& lock, std::span<const PageId> pages,
+                       const std::function<bool()>& done) {
+  Demand demand{pages};
+  scheduler_.add(demand);
+  const Clock::time_point start = Clock::now();
+  while (scheduler_.can_move()) {
+    const bool served = scheduler_.is_serving(demand);
+    if (served && done()) break;
+    scheduler_.advance();
+    const Clock::duration stuck = Clock::now() - std::max(start, scheduler_.last_progress());
+    if (!scheduler_.is_moving()) {
+      // Nothing in flight could end and make room, so the rest is read in place.
+      if (served && state_.residency.flights == 0) break;
+      if (stuck > state_.patience.current()) {
+        scheduler_.note_timeout("pages");
+        break;
+      }
+      demand.patient = stuck < kChoosiness;
+    }
+    state_.changed.wait_for(lock, std::clamp<Clock::duration>(stuck / 32, kPoll, kSlowestPoll));
+  }
+  scheduler_.remove(demand);
+}
+
+CUresult Gate::reach_everything(Lock& lock, const Work& work, const char* reason, Flight& flight) {
+  state_.flights.pin_everything(flight);
+  state_.last_opaque = Clock::now();
+  if (work.runs) {
+    ++state_.statistics.opaque_launches;
+    const bool by_setting = state_.services.settings.overlap == Overlap::off;
+    if (!by_setting && reported_opaque_.emplace(work.kernel, reason).second) {
+      state_.services.log.record("opaque", {{"kernel", work.kernel}, {"reason", reason}});
+    }
+  }
+  return state_.make_all_usable(lock, false);
+}
+
+void Gate::start_timing(const Work& work, const Use& use, std::uint64_t key, Flight& flight) {
+  Bytes total = 0;
+  Bytes on_host = 0;
+  for (const PageId id : use.pages) {
+    const PageState& page = state_.residency.pages[id];
+    total += page.bytes;
+    if (page.tier == Tier::host) on_host += page.bytes;
+  }
+  flight.timing = {.key = key,
+                   .host_share = static_cast<double>(on_host) / static_cast<double>(total)};
+  if (state_.flights.take_event(work.context, true, flight.started) == CUDA_SUCCESS) {
+    state_.driver.event_record(flight.started, work.stream);
+  }
+}
+
+void Gate::leave(const Work& work, Ticket& ticket) {
+  Lock lock(state_.mutex);
+  if (!ticket.observed) {
+    --state_.unobserved_calls;
+    return;
+  }
+  Flight& flight = ticket.flight;
+  if (work.runs && !state_.stopped) {
+    CUresult result =
+        state_.flights.take_event(work.context, flight.started != nullptr, flight.done);
+    {
+      const Unlocked unlocked(lock);
+      if (result == CUDA_SUCCESS) result = state_.driver.event_record(flight.done, work.stream);
+      // With no event to say when the work ends, the only safe course is to see it end.
+      if (result != CUDA_SUCCESS) state_.driver.stream_synchronize(work.stream);
+    }
+    scheduler_.note_launch();
+    if (result == CUDA_SUCCESS) {
+      state_.flights.track({work.context, work.stream}, std::move(flight));
+      return;
+    }
+  }
+  state_.flights.release(flight, work.context);
+}
+
+}  // namespace spillway

@@ -1,0 +1,41 @@
+// Holds work until the pages that it will use have arrived and all that it can reach are mapped,
+// then keeps those from moving until the work has ended.
+#pragma once
+
+#include <set>
+
+#include "pager/scanner.hpp"
+
+namespace spillway {
+
+struct Ticket {
+  bool observed = false;
+  Flight flight;
+};
+
+class Gate {
+ public:
+  Gate(DeviceState& state, Scheduler& scheduler, Scanner& scanner)
+      : state_(state), scheduler_(scheduler), scanner_(scanner) {}
+
+  // The work's context must be current for both. Every enter() needs its leave(), which comes
+  // after the driver has the work. If enter() fails, the work must not be submitted.
+  CUresult enter(const Work& work, Ticket& ticket);
+  void leave(const Work& work, Ticket& ticket);
+
+  // Each waits for as long as that can help: for the pages to be fetched, or until `done`.
+  void await_pages(Lock& lock, std::span<const PageId> pages);
+  void await_moves(Lock& lock, std::span<const PageId> pages, const std::function<bool()>& done);
+
+ private:
+  CUresult hold(Lock& lock, const Work& work, Flight& flight);
+  CUresult reach_everything(Lock& lock, const Work& work, const char* reason, Flight& flight);
+  void start_timing(const Work& work, const Use& use, std::uint64_t key, Flight& flight);
+
+  DeviceState& state_;
+  Scheduler& scheduler_;
+  Scanner& scanner_;
+  std::set<std::pair<std::uint64_t, const char*>> reported_opaque_;
+};
+
+}  // namespace spillway

@@ -1,0 +1,126 @@
+#include "pager/gpu_tools.hpp"
+
+#include <sys/random.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "pager/scopes.hpp"
+
+extern "C" const char spillway_kernels_image[];
+
+namespace spillway {
+namespace {
+
+// Enough to fill the link, and few enough to leave the program its multiprocessors.
+constexpr unsigned kCopyBlocks = 8;
+constexpr unsigned kScanBlocksPerMultiprocessor = 8;
+
+template <typename Job>
+CUresult launch(const Driver& driver, CUfunction kernel, unsigned blocks, unsigned threads,
+                CUstream stream, Job& job) {
+  void* parameter = &job;
+  return driver.launch_kernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, &parameter, nullptr);
+}
+
+template <typename T>
+CUresult allocate_pinned(const Driver& driver, std::size_t count, T*& items) {
+  void* memory = nullptr;
+  SPILLWAY_TRY(driver.mem_host_alloc(&memory, count * sizeof(T),
+                                     CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+  std::memset(memory, 0, count * sizeof(T));
+  items = static_cast<T*>(memory);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+CUresult GpuTools::load(std::span<const kernels::Vector> key_words, Bytes page_bytes,
+                        Span program) {
+  CUmodule module = nullptr;
+  SPILLWAY_TRY(driver.module_load_data(&module, spillway_kernels_image));
+  for (const auto& [kernel, name] : {std::pair{&copy_kernel, kernels::kCopyKernel},
+                                     std::pair{&fingerprint_kernel, kernels::kFingerprintKernel},
+                                     std::pair{&scan_kernel, kernels::kScanKernel}}) {
+    SPILLWAY_TRY(driver.module_get_function(kernel, module, name));
+    // Loading on first launch would wait for the program's kernels.
+    SPILLWAY_TRY(driver.func_load(*kernel));
+  }
+
+  CUdevice device = 0;
+  int multiprocessors = 0;
+  int lowest = 0;
+  int highest = 0;
+  SPILLWAY_TRY(driver.ctx_get_device(&device));
+  SPILLWAY_TRY(driver.device_get_attribute(&multiprocessors,
+                                           CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
+  scan_blocks = multiprocessors * kScanBlocksPerMultiprocessor;
+  SPILLWAY_TRY(driver.ctx_get_stream_priority_range(&lowest, &highest));
+  for (CUstream* stream : {&inbound, &outbound, &checking}) {
+    SPILLWAY_TRY(driver.stream_create_with_priority(stream, CU_STREAM_NON_BLOCKING, highest));
+  }
+
+  for (Bench& bench : benches) {
+    SPILLWAY_TRY(driver.event_create(&bench.copy_started, CU_EVENT_DEFAULT));
+    SPILLWAY_TRY(driver.event_create(&bench.copy_done, CU_EVENT_DEFAULT));
+    SPILLWAY_TRY(driver.event_create(&bench.fingerprints_done, CU_EVENT_DISABLE_TIMING));
+    SPILLWAY_TRY(allocate_pinned(driver, page_bytes / kernels::kChunkBytes, bench.fingerprints));
+  }
+  std::uint8_t* granules = nullptr;
+  SPILLWAY_TRY(allocate_pinned(driver, program.bytes / kGranule, granules));
+  scan_granules = {granules, program.bytes / kGranule};
+  SPILLWAY_TRY(allocate_pinned(driver, kScanFlags, scan_flags));
+
+  SPILLWAY_TRY(driver.mem_alloc(&key, key_words.size_bytes()));
+  SPILLWAY_TRY(driver.memcpy_async(key, reinterpret_cast<CUdeviceptr>(key_words.data()),
+                                   key_words.size_bytes(), checking));
+  return driver.stream_synchronize(checking);
+}
+
+CUresult GpuTools::copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans) const {
+  while (!spans.empty()) {
+    kernels::CopyBatch batch{};
+    batch.count = std::min<std::size_t>(spans.size(), kernels::kMaxCopySpans);
+    std::ranges::copy(spans.first(batch.count), batch.spans);
+    SPILLWAY_TRY(launch(driver, copy_kernel, kCopyBlocks, kernels::kCopyThreads, stream, batch));
+    spans = spans.subspan(batch.count);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult GpuTools::copy_by_engine(CUstream stream, std::span<const kernels::CopySpan> spans) const {
+  for (const kernels::CopySpan& span : spans) {
+    SPILLWAY_TRY(driver.memcpy_async(span.to, span.from, span.bytes, stream));
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult GpuTools::fingerprint(const Bench& bench, Span data) const {
+  kernels::FingerprintJob job{.data = data.address,
+                              .chunks = data.bytes / kernels::kChunkBytes,
+                              .key = key,
+                              .result = reinterpret_cast<std::uint64_t>(bench.fingerprints)};
+  SPILLWAY_TRY(
+      launch(driver, fingerprint_kernel, job.chunks, kernels::kFingerprintThreads, checking, job));
+  return driver.event_record(bench.fingerprints_done, checking);
+}
+
+CUresult GpuTools::scan(CUstream stream, kernels::ScanJob job) const {
+  job.granules = reinterpret_cast<std::uint64_t>(scan_granules.data());
+  const auto blocks = std::min<std::uint64_t>(scan_blocks, job.bytes / (16 * kKiB) + 1);
+  return launch(driver, scan_kernel, blocks, kernels::kScanThreads, stream, job);
+}
+
+std::vector<kernels::Vector> random_fingerprint_key() {
+  std::vector<kernels::Vector> key(kernels::kKeyVectors);
+  std::span<std::byte> unfilled = std::as_writable_bytes(std::span(key));
+  while (!unfilled.empty()) {
+    const ssize_t got = getrandom(unfilled.data(), unfilled.size(), 0);
+    if (got < 0 && errno != EINTR) return {};
+    if (got > 0) unfilled = unfilled.subspan(got);
+  }
+  return key;
+}
+
+}  // namespace spillway

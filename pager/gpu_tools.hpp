@@ -1,0 +1,56 @@
+// The library's own kernels, streams and buffers. They live in one of the program's contexts,
+// which must be current for every call, and they end with it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "pager/address_space.hpp"
+
+namespace spillway {
+
+inline constexpr int kFetchers = 4;
+inline constexpr int kEvictors = 4;
+inline constexpr int kMovers = kFetchers + kEvictors;
+
+struct GpuTools {
+  // What one mover thread uses alone.
+  struct Bench {
+    CUevent copy_started = nullptr;
+    CUevent copy_done = nullptr;
+    CUevent fingerprints_done = nullptr;
+    kernels::Fingerprint* fingerprints = nullptr;  // pinned
+  };
+
+  static constexpr std::size_t kScanFlags = 1024;
+
+  const Driver& driver;
+  CUcontext context = nullptr;
+  CUstream inbound = nullptr;
+  CUstream outbound = nullptr;
+  CUstream checking = nullptr;
+  std::array<Bench, kMovers> benches{};
+  std::uint32_t* scan_flags = nullptr;  // pinned, like the next
+  std::span<std::uint8_t> scan_granules{};
+
+  CUfunction copy_kernel = nullptr;
+  CUfunction fingerprint_kernel = nullptr;
+  CUfunction scan_kernel = nullptr;
+  CUdeviceptr key = 0;
+  unsigned scan_blocks = 0;
+
+  CUresult load(std::span<const kernels::Vector> key_words, Bytes page_bytes, Span program);
+
+  CUresult copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans) const;
+  CUresult copy_by_engine(CUstream stream, std::span<const kernels::CopySpan> spans) const;
+  // On `checking`, into the bench, followed by its event.
+  [[nodiscard]] CUresult fingerprint(const Bench& bench, Span data) const;
+  CUresult scan(CUstream stream, kernels::ScanJob job) const;
+};
+
+// Empty if the system gives no random bytes.
+std::vector<kernels::Vector> random_fingerprint_key();
+
+}  // namespace spillway

@@ -1,0 +1,48 @@
+// Reads a launch's arguments as bytes, by the layout that the driver reports for its kernel.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "support/driver.hpp"
+
+namespace spillway {
+
+class KernelArguments {
+ public:
+  explicit KernelArguments(const Driver& driver) : driver_(driver) {}
+
+  struct Launch {
+    std::uint64_t kernel;  // never zero, and never given to another kernel
+    bool readable;
+  };
+
+  Launch read(CUfunction function, void** parameters, void** extra, std::vector<std::byte>& bytes);
+
+  // After code is unloaded, its handles may come to mean other kernels.
+  void forget_all();
+
+ private:
+  struct Parameter {
+    std::size_t offset = 0;
+    std::size_t bytes = 0;
+  };
+  struct Layout {
+    std::uint64_t kernel = 0;
+    bool known = false;
+    std::vector<Parameter> parameters;
+    std::size_t bytes = 0;
+  };
+
+  [[nodiscard]] Layout query(CUfunction function) const;
+
+  const Driver& driver_;
+  std::mutex mutex_;
+  std::unordered_map<CUfunction, Layout> layouts_;
+  std::uint64_t kernels_ = 0;
+};
+
+}  // namespace spillway

@@ -1,0 +1,261 @@
+#include "pager/mover.hpp"
+
+#include <algorithm>
+#include <thread>
+
+namespace spillway {
+namespace {
+
+using kernels::CopySpan;
+using kernels::Fingerprint;
+using kernels::kChunkBytes;
+
+constexpr auto kShortestPoll = std::chrono::microseconds(30);
+constexpr auto kLongestPoll = std::chrono::milliseconds(2);
+constexpr auto kShortestAbandonment = std::chrono::milliseconds(250);
+constexpr int kRewritesToBeUsual = 2;
+
+// Offsets and lengths of the runs of chunks that differ.
+std::vector<Span> changed_runs(std::span<const Fingerprint> before,
+                               std::span<const Fingerprint> after) {
+  std::vector<Span> runs;
+  for (std::size_t chunk = 0; chunk < after.size(); ++chunk) {
+    if (before[chunk] == after[chunk]) continue;
+    if (runs.empty() || runs.back().end() != chunk * kChunkBytes) {
+      runs.push_back({chunk * kChunkBytes, 0});
+    }
+    runs.back().bytes += kChunkBytes;
+  }
+  return runs;
+}
+
+Bytes total_of(std::span<const Span> runs) {
+  Bytes bytes = 0;
+  for (const Span& run : runs) bytes += run.bytes;
+  return bytes;
+}
+
+}  // namespace
+
+// One move. It is made and concluded under the lock, and does its work without it.
+class Mover::Run {
+ public:
+  Run(Mover& mover, const Move& move, int bench)
+      : mover_(mover),
+        state_(mover.state_),
+        move_(move),
+        tools_(state_.tools),
+        bench_(tools_->benches[bench]),
+        page_(state_.table[move.page]),
+        before_(state_.residency.pages[move.page]) {}
+
+  CUresult work() {
+    CUresult result = CUDA_SUCCESS;
+    try {
+      result = move_.to == Tier::device ? fetch() : evict();
+    } catch (const std::bad_alloc&) {
+      result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    if (result != CUDA_SUCCESS) {
+      // Its frames must not be reused under a copy that was queued before the failure.
+      for (CUstream stream : {tools_->inbound, tools_->outbound, tools_->checking}) {
+        if (queued_) state_.driver.stream_synchronize(stream);
+      }
+      if (move_.to == Tier::device) state_.frames.pool(page_.device);
+      if (move_.to == Tier::host) state_.frames.pool(page_.host);
+      page_.fingerprints.clear();
+    } else if (move_.to == Tier::host) {
+      state_.frames.pool(page_.device);
+    } else if (before_.blank) {
+      state_.frames.pool(page_.host);
+    }
+    return result;
+  }
+
+  void conclude(CUresult result) {
+    const bool arrived = result == CUDA_SUCCESS;
+    state_.residency.end_move(move_.page, arrived);
+    PageState& now = state_.residency.pages[move_.page];
+    now.has_host_copy = now.tier == Tier::device && page_.host;
+    now.blank = now.blank && !page_.mapped;
+    now.usually_written = page_.rewrites >= kRewritesToBeUsual;
+    page_.unmapped_since = Clock::now();
+    state_.table.set_usable(move_.page, page_.mapped);
+    if (abandoned_) --state_.abandoned_moves;
+    if (arrived) {
+      report();
+    } else {
+      ++state_.statistics.failed_moves;
+      state_.services.log.record(
+          "move_failed", {{"address", Hex{page_.span.address}},
+                          {"bytes", page_.span.bytes},
+                          {"reason", abandoned_ ? "abandoned" : state_.driver.error_name(result)}});
+    }
+  }
+
+ private:
+  CUresult fetch() {
+    SPILLWAY_TRY(state_.frames.take(Tier::device, page_.span.bytes, page_.device));
+    if (!before_.blank) {
+      SPILLWAY_TRY(state_.frames.ensure_alias(page_.device));
+      SPILLWAY_TRY(state_.frames.ensure_alias(page_.host));
+      SPILLWAY_TRY(unmap());
+      SPILLWAY_TRY(copy({{0, page_.span.bytes}}, page_.device, page_.host));
+      // A page that stayed unmapped on the host still has those taken when it left.
+      if (page_.fingerprints.empty()) SPILLWAY_TRY(take_fingerprints(page_.fingerprints));
+    }
+    SPILLWAY_TRY(state_.space.map(page_.span, page_.device.handle));
+    page_.mapped = true;
+    return CUDA_SUCCESS;
+  }
+
+  CUresult evict() {
+    if (!page_.host) SPILLWAY_TRY(state_.take_host_frame(page_.span.bytes, page_.host));
+    SPILLWAY_TRY(state_.frames.ensure_alias(page_.host));
+    SPILLWAY_TRY(state_.frames.ensure_alias(page_.device));
+    SPILLWAY_TRY(unmap());
+    std::vector<Fingerprint> fingerprints;
+    SPILLWAY_TRY(take_fingerprints(fingerprints));
+    std::vector<Span> runs{{0, page_.span.bytes}};
+    if (!page_.fingerprints.empty()) {
+      std::vector<Span> changed = changed_runs(page_.fingerprints, fingerprints);
+      page_.rewrites = 2 * total_of(changed) > page_.span.bytes ? page_.rewrites + 1 : 0;
+      if (before_.has_host_copy) runs = std::move(changed);
+    }
+    if (!runs.empty()) SPILLWAY_TRY(copy(runs, page_.host, page_.device));
+    page_.fingerprints = std::move(fingerprints);
+    return CUDA_SUCCESS;
+  }
+
+  CUresult unmap() {
+    if (page_.mapped) SPILLWAY_TRY(state_.space.unmap(page_.span));
+    page_.mapped = false;
+    return CUDA_SUCCESS;
+  }
+
+  CUresult take_fingerprints(std::vector<Fingerprint>& fingerprints) {
+    queued_ = true;
+    SPILLWAY_TRY(tools_->fingerprint(bench_, {page_.device.alias, page_.span.bytes}));
+    SPILLWAY_TRY(wait_for(bench_.fingerprints_done));
+    fingerprints.assign(bench_.fingerprints, bench_.fingerprints + page_.span.bytes / kChunkBytes);
+    return CUDA_SUCCESS;
+  }
+
+  CUresult copy(const std::vector<Span>& runs, const Frame& to, const Frame& from) {
+    std::vector<CopySpan> spans;
+    spans.reserve(runs.size());
+    for (const Span& run : runs) {
+      spans.push_back({to.alias + run.address, from.alias + run.address, run.bytes});
+    }
+    copied_ = total_of(runs);
+    const bool inbound = to.tier == Tier::device;
+    LinkMeter& meter = inbound ? state_.inbound : state_.outbound;
+    Lock lock(state_.mutex);
+    const CopyMethod method = meter.choose(copied_, spans.size());
+    lock.unlock();
+
+    SPILLWAY_TRY(submit(spans, inbound, method));
+    SPILLWAY_TRY(wait_for(bench_.copy_done));
+
+    float milliseconds = 0;
+    state_.driver.event_elapsed_time(&milliseconds, bench_.copy_started, bench_.copy_done);
+    lock.lock();
+    if (meter.measured(method, copied_, spans.size(), milliseconds / 1e3)) {
+      state_.services.log.record(
+          "link", {{"device", state_.card.device},
+                   {"direction", inbound ? "in" : "out"},
+                   {"method", meter.best() == CopyMethod::kernel ? "kernel" : "engine"},
+                   {"engine_rate", meter.rate(CopyMethod::engine)},
+                   {"kernel_rate", meter.rate(CopyMethod::kernel)}});
+    }
+    return CUDA_SUCCESS;
+  }
+
+  CUresult submit(std::span<const CopySpan> spans, bool inbound, CopyMethod method) {
+    CUstream stream = inbound ? tools_->inbound : tools_->outbound;
+    const std::lock_guard lock(inbound ? mover_.inbound_mutex_ : mover_.outbound_mutex_);
+    queued_ = true;
+    SPILLWAY_TRY(state_.driver.event_record(bench_.copy_started, stream));
+    SPILLWAY_TRY(method == CopyMethod::kernel ? tools_->copy_by_kernel(stream, spans)
+                                              : tools_->copy_by_engine(stream, spans));
+    return state_.driver.event_record(bench_.copy_done, stream);
+  }
+
+  // Our kernels can be stuck behind one of the program's that waits for the launch we hold.
+  CUresult wait_for(CUevent event) {
+    const Clock::time_point start = Clock::now();
+    CUresult status = CUDA_SUCCESS;
+    while ((status = state_.driver.event_query(event)) == CUDA_ERROR_NOT_READY) {
+      const Clock::duration waited = Clock::now() - start;
+      if (!abandoned_ && waited > kShortestAbandonment) abandon_if_awaited(waited);
+      std::this_thread::sleep_for(
+          std::clamp<Clock::duration>(waited / 64, kShortestPoll, kLongestPoll));
+    }
+    queued_ = false;
+    return abandoned_ ? CUDA_ERROR_TIMEOUT : status;
+  }
+
+  // The source is intact, so it can serve again while the destination waits for the copy to end.
+  void abandon_if_awaited(Clock::duration waited) {
+    Lock lock(state_.mutex);
+    if (state_.held_launches == 0 || waited < state_.patience.current()) return;
+    lock.unlock();
+    const Frame& source = move_.to == Tier::device ? page_.host : page_.device;
+    if (state_.space.map(page_.span, source.handle) != CUDA_SUCCESS) return;
+    page_.mapped = abandoned_ = true;
+    lock.lock();
+    ++state_.abandoned_moves;
+    state_.table.set_usable(move_.page, true);
+    state_.changed.notify_all();
+  }
+
+  void report() {
+    Statistics& totals = state_.statistics;
+    const Bytes bytes = page_.span.bytes;
+    const char* event = "fetch";
+    if (move_.to == Tier::host) {
+      event = "evict";
+      ++totals.evictions;
+      totals.evicted_bytes += bytes;
+      totals.written_back_bytes += copied_;
+    } else if (move_.reason == Reason::demand) {
+      ++totals.fetches;
+      totals.fetched_bytes += bytes;
+    } else {
+      event = "prefetch";
+      ++totals.prefetches;
+      totals.prefetched_bytes += bytes;
+    }
+    const std::chrono::duration<double> took = Clock::now() - started_;
+    state_.services.log.record(event, {{"address", Hex{page_.span.address}},
+                                       {"bytes", bytes},
+                                       {"reason", name_of(move_.reason)},
+                                       {"copied_bytes", copied_},
+                                       {"seconds", took.count()}});
+  }
+
+  Mover& mover_;
+  DeviceState& state_;
+  const Move move_;
+  const std::shared_ptr<const GpuTools> tools_;
+  const GpuTools::Bench& bench_;
+  Page& page_;
+  const PageState before_;
+  const Clock::time_point started_ = Clock::now();
+  Bytes copied_ = 0;
+  bool queued_ = false;  // GPU work of this move may be unfinished
+  bool abandoned_ = false;
+};
+
+bool Mover::run(Lock& lock, const Move& move, int bench) {
+  Run run(*this, move, bench);
+  CUresult result = CUDA_SUCCESS;
+  {
+    const Unlocked unlocked(lock);
+    result = run.work();
+  }
+  run.conclude(result);
+  return result == CUDA_SUCCESS;
+}
+
+}  // namespace spillway

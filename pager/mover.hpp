@@ -1,0 +1,29 @@
+// Carries out moves: unmap, copy, map. Several threads each run one at a time, and their steps
+// overlap on the link.
+#pragma once
+
+#include <mutex>
+
+#include "pager/device_state.hpp"
+#include "policy/planner.hpp"
+
+namespace spillway {
+
+class Mover {
+ public:
+  explicit Mover(DeviceState& state) : state_(state) {}
+
+  // Ends a move that the planner began. If it fails, the page is whole where it was. The tools'
+  // context must be current.
+  bool run(Lock& lock, const Move& move, int bench);
+
+ private:
+  class Run;
+
+  DeviceState& state_;
+  // Keep a copy and the events that time it together on a stream.
+  std::mutex inbound_mutex_;
+  std::mutex outbound_mutex_;
+};
+
+}  // namespace spillway

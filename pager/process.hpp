@@ -1,0 +1,54 @@
+// The pagers of all devices, and what concerns more than one of them. Thread-safe.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "pager/foreign_memory.hpp"
+#include "pager/kernel_arguments.hpp"
+#include "pager/pager.hpp"
+
+namespace spillway {
+
+class Process {
+ public:
+  Process(const Driver& functions, const Settings& settings);
+
+  Services services;
+  const Driver& driver = services.driver;
+  KernelArguments kernel_arguments{driver};
+  ForeignMemory foreign;
+
+  [[nodiscard]] const std::vector<std::unique_ptr<Pager>>& pagers() const { return pagers_; }
+  // Each is null if there is none, or if the device runs unpaged.
+  [[nodiscard]] Pager* pager_for(CUdevice device) const;
+  [[nodiscard]] Pager* current_pager() const { return pager_for(device_of(driver, nullptr)); }
+  [[nodiscard]] Pager* owner_of(DeviceAddress address) const;
+
+  // Appends the paged addresses that start at multiples of `step` in `bytes`.
+  void find_pointers(std::span<const std::byte> bytes, std::size_t step,
+                     std::vector<DeviceAddress>& pointers) const;
+
+  // Runs a driver call that may end a context, and says which one it ended, if any.
+  CUresult end_context(const std::function<CUresult(CUcontext& ended)>& call);
+
+  // Runs a driver call that takes device memory, evicting and retrying while it finds too little.
+  CUresult with_room(Bytes expected, auto call) const {
+    const CUresult result = call();
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? evict_and_retry(expected, call) : result;
+  }
+
+  void freeze() const;
+  void shut_down();
+
+ private:
+  CUresult evict_and_retry(Bytes expected, const std::function<CUresult()>& call) const;
+
+  std::vector<std::unique_ptr<Pager>> pagers_;
+  std::mutex mutex_;
+  std::atomic<bool> exiting_ = false;
+};
+
+}  // namespace spillway

@@ -1,0 +1,292 @@
+#include "pager/scheduler.hpp"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+#include <utility>
+
+#include "support/message.hpp"
+
+namespace spillway {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kPoll = 150us;
+constexpr auto kSlowestPoll = 5ms;
+constexpr auto kHousekeeping = 50ms;
+constexpr auto kPauseAfterFailure = 20ms;
+constexpr auto kLongestUnmapped = 3s;
+constexpr auto kIdle = 2s;
+constexpr double kAssumedLinkRate = 25e9;
+
+// The thread takes none of the program's signals, and lasts as long as the process.
+template <typename Body>
+void start_thread(const char* name, DeviceState& state, Body body) {
+  sigset_t all;
+  sigset_t previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
+      &previous, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+  std::thread([name, &state, body] {
+    pthread_setname_np(pthread_self(), name);
+    prctl(PR_SET_TIMERSLACK, 1000);  // the default would double each of its short sleeps
+    try {
+      body();
+    } catch (const std::exception&) {
+      print_line("a pager thread ran out of memory; pages stay where they are");
+      const std::lock_guard lock(state.mutex);
+      state.stopped = true;
+    }
+  }).detach();
+}
+
+}  // namespace
+
+void Scheduler::begin_observing() {
+  last_pressure_ = Clock::now();
+  if (state_.observing || state_.stopped || !state_.policy->moves_pages()) return;
+  if (!threads_started_) {
+    threads_started_ = true;
+    try {
+      start_thread("spillway", state_, [this] { supervise(); });
+      for (int bench = 0; bench < kMovers; ++bench) {
+        start_thread("spillway-move", state_, [this, bench] { run_moves(bench); });
+      }
+    } catch (const std::exception&) {
+      print_line("cannot start the pager's threads; pages stay where they are");
+      stop();
+      return;
+    }
+  }
+  state_.observing = true;
+  ++state_.services.bypass.watchers;
+  state_.flights.pin_everything(unobserved_);
+  // Copies were not watched meanwhile, so what earlier scans found is out of date.
+  state_.table.for_each_region([](Region& region) { region.holds_pointers.clear(); });
+  wake_supervisor_.notify_one();
+}
+
+void Scheduler::stop_observing() {
+  if (std::exchange(state_.observing, false)) --state_.services.bypass.watchers;
+}
+
+void Scheduler::add(const Demand& demand) {
+  demands_.push_back(&demand);
+  if (is_serving(demand)) mark_served_demand(true);
+}
+
+void Scheduler::remove(const Demand& demand) {
+  mark_served_demand(false);
+  demands_.remove(&demand);
+  if (!demands_.empty()) {
+    mark_served_demand(true);
+    state_.changed.notify_all();
+  }
+}
+
+void Scheduler::mark_served_demand(bool demanded) {
+  for (const PageId id : demands_.front()->pages) state_.residency.pages[id].demanded = demanded;
+  needs_plan_ = true;
+}
+
+bool Scheduler::can_move() const {
+  return state_.observing && !state_.stopped && pauses_ == 0 && state_.tools &&
+         Clock::now() >= retry_at_;
+}
+
+void Scheduler::advance() {
+  retire();
+  if (can_move() && (needs_plan_ || is_blocked())) plan();
+}
+
+void Scheduler::note_launch() {
+  needs_plan_ = true;
+  if (std::exchange(supervisor_dozing_, false)) wake_supervisor_.notify_one();
+}
+
+void Scheduler::note_timeout(const char* reason) {
+  ++state_.statistics.timeouts;
+  state_.services.log.record("timeout", {{"reason", reason}});
+  state_.patience.ran_out(Clock::now());
+  state_.flights.mark_oldest_as_outlasting();
+}
+
+void Scheduler::pause(Lock& lock) {
+  ++pauses_;
+  state_.changed.wait(lock, [&] { return is_quiet(); });
+}
+
+void Scheduler::stop() {
+  state_.stopped = true;
+  wake_supervisor_.notify_one();
+  state_.changed.notify_all();
+}
+
+void Scheduler::retire() {
+  if (pauses_ != 0 || gpu_failed_) return;
+  const CUresult error = state_.flights.retire([&](const Flight& flight) {
+    last_progress_ = Clock::now();
+    needs_plan_ = true;
+    if (flight.outlasted_a_wait) state_.patience.outlaster_ended(last_progress_);
+    if (flight.timing.seconds > 0) {
+      const double link = state_.inbound.rate(state_.inbound.best());
+      state_.policy->timed(flight.timing, {.link = link > 0 ? link : kAssumedLinkRate,
+                                           .device = state_.card.memory_rate});
+    }
+  });
+  if (error != CUDA_SUCCESS) report_gpu_error(error);
+}
+
+void Scheduler::report_gpu_error(CUresult error) {
+  gpu_failed_ = true;
+  stop();
+  if (error == CUDA_ERROR_DEINITIALIZED) return;
+  state_.services.log.record("gpu_error", {{"reason", state_.driver.error_name(error)}});
+  if (error == CUDA_ERROR_ILLEGAL_ADDRESS && state_.services.settings.overlap != Overlap::off) {
+    print_line(
+        "the GPU touched an illegal address while pages were being moved; if the program works "
+        "without Spillway, it hides pointers from the scan: set SPILLWAY_OVERLAP=off");
+  }
+}
+
+void Scheduler::plan() {
+  needs_plan_ = false;
+  PlanRequest request{.fetch_slots = kFetchers - fetches_, .evict_slots = kEvictors - evictions_};
+  if (!demands_.empty()) {
+    request.demand = demands_.front()->pages;
+    request.patient = demands_.front()->patient;
+  }
+  for (const Move& move : plan_moves(*state_.policy, state_.residency, request)) {
+    ++(move.to == Tier::device ? fetches_ : evictions_);
+    ++state_.moves;
+    state_.table.set_usable(move.page, false);
+    queued_moves_.push_back(move);
+    wake_mover_.notify_one();
+  }
+}
+
+void Scheduler::run_moves(int bench) {
+  Lock lock(state_.mutex);
+  while (true) {
+    wake_mover_.wait(lock, [&] { return !queued_moves_.empty(); });
+    const Move move = queued_moves_.front();
+    queued_moves_.pop_front();
+    const DriverScope scope(state_.driver, state_.tools->context);
+    const bool arrived = mover_.run(lock, move, bench);
+    last_progress_ = Clock::now();
+    if (!arrived) retry_at_ = last_progress_ + kPauseAfterFailure;
+    --(move.to == Tier::device ? fetches_ : evictions_);
+    --state_.moves;
+    needs_plan_ = true;
+    advance();
+    state_.changed.notify_all();
+
+    // The device frame is on its way to another page by now. If this fails, the gate tries again.
+    const PageState& page = state_.residency.pages[move.page];
+    const bool can_wait = arrived && move.returns && !page.escaped && state_.may_leave_unmapped();
+    if (!can_wait && !page.moving && !state_.table[move.page].mapped) {
+      state_.map_in_place(lock, move.page);
+    }
+  }
+}
+
+void Scheduler::supervise() {
+  Lock lock(state_.mutex);
+  Clock::time_point next_housekeeping;
+  while (!state_.stopped) {
+    if (pauses_ == 0) {
+      supervisor_busy_ = true;
+      {
+        const DriverScope scope(state_.driver, state_.tools ? state_.tools->context : nullptr);
+        if (unobserved_.pinned) account_for_unobserved_work(lock);
+        if (Clock::now() >= next_housekeeping) {
+          keep_house(lock);
+          next_housekeeping = Clock::now() + kHousekeeping;
+        }
+        advance();
+      }
+      supervisor_busy_ = false;
+      if (pauses_ != 0 || state_.stopped) state_.changed.notify_all();
+    }
+    supervisor_dozing_ = !state_.flights.any_tracked() && !unobserved_.pinned;
+    const auto poll =
+        std::clamp<Clock::duration>((Clock::now() - last_progress_) / 32, kPoll, kSlowestPoll);
+    wake_supervisor_.wait_for(lock, supervisor_dozing_ ? kHousekeeping : poll);
+  }
+}
+
+// Replaces the stand-in with one flight for each context, which ends when its earlier work does.
+void Scheduler::account_for_unobserved_work(Lock& lock) {
+  if (state_.services.bypass.callers != 0 || state_.unobserved_calls != 0) return;
+  const Driver& driver = state_.driver;
+  const std::set<CUcontext> contexts = state_.contexts;
+  bool covered = true;
+  const auto cover = [&](CUcontext context) {
+    const DriverScope scope(driver, context);
+    if (driver.ctx_record_event == nullptr) return driver.ctx_synchronize();
+    const std::lock_guard relock(state_.mutex);
+    Flight flight;
+    CUresult result = state_.flights.take_event(context, false, flight.done);
+    if (result == CUDA_SUCCESS) result = driver.ctx_record_event(context, flight.done);
+    if (result != CUDA_SUCCESS) {
+      state_.flights.release(flight, context);
+      return result;
+    }
+    state_.flights.pin_everything(flight);
+    state_.flights.track({context, nullptr}, std::move(flight));
+    return result;
+  };
+  {
+    const Unlocked unlocked(lock);
+    const bool tried = state_.services.captures.unless_capturing([&] {
+      for (CUcontext context : contexts) covered = cover(context) == CUDA_SUCCESS && covered;
+    });
+    covered = covered && tried;
+  }
+  if (!covered) return;
+  state_.flights.release(unobserved_, nullptr);
+  last_progress_ = Clock::now();
+  needs_plan_ = true;
+}
+
+void Scheduler::keep_house(Lock& lock) {
+#ifdef SPILLWAY_CHECKED
+  if (!state_.table.invariant()) std::abort();
+#endif
+  state_.destroy_condemned(lock);
+  if (!state_.observing) return;
+  if (state_.tools) state_.refresh_budget();
+  needs_plan_ = true;
+
+  const Clock::time_point now = Clock::now();
+  const auto overdue = std::ranges::find_if(state_.table.unusable(), [&](PageId id) {
+    return !state_.residency.pages[id].moving &&
+           now - state_.table[id].unmapped_since > kLongestUnmapped;
+  });
+  if (overdue != state_.table.unusable().end()) state_.map_in_place(lock, *overdue);
+
+  const Residency& residency = state_.residency;
+  if (residency.host_bytes != 0 || residency.device_bytes > residency.budget ||
+      state_.extra_headroom != 0 || !state_.table.unusable().empty() || unobserved_.pinned) {
+    last_pressure_ = now;
+  }
+  const bool fits_again = now - last_pressure_ > kIdle;
+  if (fits_again) {
+    stop_observing();
+    while (Frame copy = state_.take_host_copy([](const PageState&) { return true; })) {
+      state_.frames.pool(copy);
+    }
+  }
+  if (fits_again || now - last_progress_ > kIdle) {
+    const Unlocked unlocked(lock);
+    for (const Tier tier : {Tier::device, Tier::host}) state_.frames.trim(tier, 0);
+  }
+}
+
+}  // namespace spillway

@@ -1,0 +1,80 @@
+// The pager's threads. One follows the work in flight and the budget; the rest run moves.
+// Every function needs the state's lock.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+
+#include "pager/mover.hpp"
+
+namespace spillway {
+
+// Pages that a held launch waits for. Demands are served one at a time, oldest first.
+struct Demand {
+  std::span<const PageId> pages;
+  bool patient = true;
+};
+
+class Scheduler {
+ public:
+  explicit Scheduler(DeviceState& state) : state_(state), mover_(state) {}
+
+  // Starts to watch work at the gate. Nothing moves until the work before that has drained.
+  void begin_observing();
+
+  void add(const Demand& demand);
+  void remove(const Demand& demand);
+  [[nodiscard]] bool is_serving(const Demand& demand) const { return demands_.front() == &demand; }
+  // Some demand can only be helped by work in flight ending, so new work should queue behind it.
+  [[nodiscard]] bool is_blocked() const { return !demands_.empty() && !is_moving(); }
+  [[nodiscard]] bool is_moving() const { return state_.moves > state_.abandoned_moves; }
+  [[nodiscard]] bool is_quiet() const { return state_.moves == 0 && !supervisor_busy_; }
+  [[nodiscard]] bool can_move() const;
+
+  // Retires finished work and starts the moves that can start.
+  void advance();
+  void retire();
+  void note_launch();
+  // When work in flight or a move last ended.
+  [[nodiscard]] Clock::time_point last_progress() const { return last_progress_; }
+  void note_timeout(const char* reason);
+
+  // Between these two, no move is in progress and the threads leave every context alone.
+  void pause(Lock& lock);
+  void resume() { --pauses_; }
+
+  // Ends moves for good. Work then needs the gate only while pages are unmapped.
+  void stop();
+  void stop_observing();
+
+ private:
+  void supervise();
+  void run_moves(int bench);
+  void plan();
+  void account_for_unobserved_work(Lock& lock);
+  void keep_house(Lock& lock);
+  void mark_served_demand(bool demanded);
+  void report_gpu_error(CUresult error);
+
+  DeviceState& state_;
+  Mover mover_;
+  bool threads_started_ = false;
+  std::condition_variable wake_supervisor_;
+  std::condition_variable wake_mover_;
+  std::deque<Move> queued_moves_;
+  int fetches_ = 0;
+  int evictions_ = 0;
+  std::list<const Demand*> demands_;
+  Flight unobserved_;  // stands for all work that bypassed the gate
+  int pauses_ = 0;
+  bool supervisor_busy_ = false;
+  bool supervisor_dozing_ = false;
+  bool needs_plan_ = false;
+  bool gpu_failed_ = false;
+  Clock::time_point last_progress_;
+  Clock::time_point last_pressure_;
+  Clock::time_point retry_at_;
+};
+
+}  // namespace spillway

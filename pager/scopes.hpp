@@ -1,0 +1,63 @@
+// Thread state that the pager borrows and puts back.
+#pragma once
+
+#include <mutex>
+
+#include "support/driver.hpp"
+
+namespace spillway {
+
+// Makes `context` current, if it is not null, and lets the thread call the driver freely while
+// some stream is being captured.
+class DriverScope {
+ public:
+  DriverScope(const Driver& driver, CUcontext context) : driver_(driver) {
+    driver_.exchange_capture_mode(&mode_);
+    CUcontext current = nullptr;
+    driver_.ctx_get_current(&current);
+    pushed_ = context != nullptr && context != current &&
+              driver_.ctx_push_current(context) == CUDA_SUCCESS;
+  }
+  DriverScope(const DriverScope&) = delete;
+  DriverScope& operator=(const DriverScope&) = delete;
+  ~DriverScope() {
+    CUcontext popped = nullptr;
+    if (pushed_) driver_.ctx_pop_current(&popped);
+    driver_.exchange_capture_mode(&mode_);
+  }
+
+ private:
+  const Driver& driver_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool pushed_ = false;
+};
+
+// Of the current context if `context` is null. Negative if there is none.
+inline CUdevice device_of(const Driver& driver, CUcontext context) {
+  const DriverScope scope(driver, context);
+  CUdevice device = 0;
+  return driver.ctx_get_device(&device) == CUDA_SUCCESS ? device : -1;
+}
+
+using Lock = std::unique_lock<std::mutex>;
+
+class Unlocked {
+ public:
+  explicit Unlocked(Lock& lock) : lock_(lock) { lock_.unlock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { lock_.lock(); }
+
+ private:
+  Lock& lock_;
+};
+
+}  // namespace spillway
+
+// Returns a failed driver call's result to the caller.
+#define SPILLWAY_TRY(call)                                            \
+  do {                                                                \
+    if (const CUresult failure_ = (call); failure_ != CUDA_SUCCESS) { \
+      return failure_;                                                \
+    }                                                                 \
+  } while (false)

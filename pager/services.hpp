@@ -1,0 +1,33 @@
+// What the pagers of all devices share.
+#pragma once
+
+#include <atomic>
+
+#include "pager/captures.hpp"
+#include "pager/host_account.hpp"
+#include "support/event_log.hpp"
+
+namespace spillway {
+
+// Lets work skip the gate until some device is under pressure. A caller counts itself and then
+// looks for watchers; a pager does the reverse. So one of them always sees the other.
+struct Bypass {
+  std::atomic<int> watchers = 0;
+  std::atomic<int> callers = 0;
+  std::atomic<std::uint64_t> launches = 0;
+};
+
+struct Services {
+  Services(const Driver& functions, const Settings& chosen)
+      : driver(functions), settings(chosen), log(settings), host(settings) {}
+
+  const Driver driver;
+  const Settings settings;
+  EventLog log;
+  HostAccount host;
+  Captures captures;
+  Bypass bypass;
+  std::atomic<bool> told_of_spill = false;
+};
+
+}  // namespace spillway

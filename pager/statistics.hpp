@@ -1,0 +1,41 @@
+// The counters behind the log's summary.
+#pragma once
+
+#include <cstdint>
+
+namespace spillway {
+
+#define SPILLWAY_COUNTERS(X) \
+  X(allocations)             \
+  X(peak_allocated_bytes)    \
+  X(peak_device_bytes)       \
+  X(peak_host_bytes)         \
+  X(launches)                \
+  X(opaque_launches)         \
+  X(scans)                   \
+  X(evictions)               \
+  X(evicted_bytes)           \
+  X(written_back_bytes)      \
+  X(fetches)                 \
+  X(fetched_bytes)           \
+  X(prefetches)              \
+  X(prefetched_bytes)        \
+  X(failed_moves)            \
+  X(timeouts)
+
+struct Statistics {
+#define SPILLWAY_DECLARE(name) std::uint64_t name = 0;
+  SPILLWAY_COUNTERS(SPILLWAY_DECLARE)
+#undef SPILLWAY_DECLARE
+  double stall_seconds = 0;
+
+  Statistics& operator+=(const Statistics& other) {
+#define SPILLWAY_ADD(name) name += other.name;
+    SPILLWAY_COUNTERS(SPILLWAY_ADD)
+#undef SPILLWAY_ADD
+    stall_seconds += other.stall_seconds;
+    return *this;
+  }
+};
+
+}  // namespace spillway

@@ -1,0 +1,26 @@
+// A launch, copy or memset, as the gate needs to know it.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "pager/address_space.hpp"
+
+namespace spillway {
+
+struct Work {
+  CUstream stream = nullptr;
+  CUcontext context = nullptr;  // the stream's
+  // False if the driver only looks at the memory during the call, as when it builds a graph.
+  bool runs = true;
+  // Why it may reach anything. Null if its pointers and spans say what it reaches.
+  const char* opaque = nullptr;
+
+  std::uint64_t kernel = 0;  // zero for a copy or memset, which follows no pointer in memory
+  std::uint64_t shape = 0;
+  std::vector<DeviceAddress> pointers;  // each reaches its whole allocation
+  std::vector<Span> spans;              // each reaches only itself
+  std::optional<Bytes> traffic;         // see Use
+};
+
+}  // namespace spillway

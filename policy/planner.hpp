@@ -1,0 +1,39 @@
+// Turns a policy's answers into moves that fit the budget.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "policy/policy.hpp"
+
+namespace spillway {
+
+enum class Reason : std::uint8_t {
+  demand,     // a launch waits for it
+  predicted,  // a launch is expected to need it
+  budget,     // the budget fell below what is resident
+  room,       // everything fits again
+};
+
+const char* name_of(Reason reason);
+
+struct Move {
+  PageId page;
+  Tier to;
+  Reason reason;
+  bool returns = false;  // see Victim
+};
+
+struct PlanRequest {
+  std::span<const PageId> demand;
+  bool patient = true;
+  int fetch_slots = 0;
+  int evict_slots = 0;
+};
+
+// Begins the returned moves in `residency`. Evictions run ahead of the fetches that they make
+// room for, so that the link need not wait for them.
+std::vector<Move> plan_moves(Policy& policy, Residency& residency, const PlanRequest& request);
+
+}  // namespace spillway

@@ -1,0 +1,92 @@
+// A policy hears of uses and answers what to evict, what to fetch ahead and what to read in place.
+// Nothing that it answers can affect a result.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "policy/residency.hpp"
+#include "support/settings.hpp"
+
+namespace spillway {
+
+constexpr std::uint64_t hash_combine(std::uint64_t hash, std::uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
+  return hash ^ (hash >> 29U);
+}
+
+// What one launch or copy will probably touch.
+struct Use {
+  // Adjacent pages of one allocation.
+  struct Extent {
+    DeviceAddress address;
+    Bytes bytes;
+    std::uint32_t pages;  // how many of Use::pages are its own, in order
+  };
+
+  std::uint64_t kernel = 0;
+  std::uint64_t shape = 0;       // differs where the same kernel is likely to do other work
+  std::optional<Bytes> traffic;  // extra link traffic if it ran in place, where that is known
+  std::vector<Extent> extents;
+  std::vector<PageId> pages;
+};
+
+struct Advice {
+  std::vector<PageId> move;      // wanted on the device; the rest are read where they are
+  std::uint64_t timing_key = 0;  // if not zero, time the work and report it under this key
+};
+
+struct Timing {
+  std::uint64_t key = 0;
+  double seconds = 0;
+  double host_share = 0;  // of the bytes of its use
+};
+
+struct Rates {
+  double link = 0;  // bytes a second
+  double device = 0;
+};
+
+// A page to fetch, and the number of launches before it is used.
+struct Need {
+  PageId page;
+  std::uint64_t distance;
+};
+
+struct Victim {
+  PageId page;
+  bool returns;  // expected to be fetched again before anything touches it
+};
+
+class Policy {
+ public:
+  virtual ~Policy() = default;
+
+  [[nodiscard]] virtual bool moves_pages() const { return true; }
+
+  // The page's number may have belonged to a freed page.
+  virtual void added(PageId page) = 0;
+  virtual Advice used(const Use& use) = 0;
+  virtual void timed(const Timing& /*timing*/, const Rates& /*rates*/) {}
+
+  // Pages on the host to fetch ahead, nearest first.
+  virtual std::vector<Need> upcoming(const Residency& /*residency*/) { return {}; }
+
+  // The evictable page to give up for one that is used `distance` launches from now. A patient
+  // caller can wait for work in flight to offer a better one.
+  virtual std::optional<Victim> victim(const Residency& residency, std::uint64_t distance,
+                                       bool patient) = 0;
+};
+
+std::unique_ptr<Policy> make_first_fit();
+std::unique_ptr<Policy> make_lru();
+std::unique_ptr<Policy> make_learned();
+
+inline std::unique_ptr<Policy> make_policy(PolicyKind kind) {
+  if (kind == PolicyKind::first_fit) return make_first_fit();
+  return kind == PolicyKind::lru ? make_lru() : make_learned();
+}
+
+}  // namespace spillway

@@ -1,0 +1,106 @@
+// Where pages are and what holds them there: all that a policy sees of the pager.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "support/units.hpp"
+
+namespace spillway {
+
+enum class PageId : std::uint32_t {};
+
+// A vector indexed by PageId that grows on demand.
+template <typename T>
+class PerPage {
+ public:
+  T& operator[](PageId page) { return items_[static_cast<std::size_t>(page)]; }
+  const T& operator[](PageId page) const { return items_[static_cast<std::size_t>(page)]; }
+
+  void reset(PageId page) {
+    const auto index = static_cast<std::size_t>(page);
+    if (index >= items_.size()) items_.resize(index + 1);
+    items_[index] = T{};
+  }
+
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (std::uint32_t index = 0; index < items_.size(); ++index) {
+      visit(PageId{index}, items_[index]);
+    }
+  }
+
+ private:
+  std::vector<T> items_;
+};
+
+enum class Tier : std::uint8_t { none, device, host };
+
+struct PageState {
+  Bytes bytes = 0;
+  Tier tier = Tier::none;  // where a moving page comes from
+  std::uint32_t pins = 0;  // pieces of work in flight that reach it by their arguments
+  bool moving = false;
+  bool blank = false;  // never mapped, so there is nothing to copy
+  bool has_host_copy = false;
+  bool usually_written = false;
+  bool awaiting_use = false;  // fetched, and not used since
+  bool escaped = false;       // all work reaches it
+  bool fixed = false;
+  bool demanded = false;  // the launch that is being served needs it
+};
+
+struct Residency {
+  PerPage<PageState> pages;
+  std::uint32_t flights = 0;
+  std::uint32_t opaque_flights = 0;
+
+  Bytes budget = 0;
+  Bytes device_bytes = 0;       // a moving page counts on both tiers
+  Bytes host_bytes = 0;         // without copies of resident pages, which can be dropped
+  Bytes host_limit = 0;         // for host_bytes
+  Bytes leaving_bytes = 0;      // of device_bytes
+  Bytes fetched_in_flight = 0;  // fetched pages whose first use has not finished
+
+  [[nodiscard]] bool can_move(const PageState& page) const {
+    return opaque_flights == 0 && page.pins == 0 && !page.moving && !page.fixed &&
+           (!page.escaped || flights == 0);
+  }
+  [[nodiscard]] bool can_evict(const PageState& page) const {
+    return page.tier == Tier::device && !page.demanded && can_move(page) &&
+           host_bytes + page.bytes <= host_limit;
+  }
+
+  Bytes& bytes_on(Tier tier) { return tier == Tier::device ? device_bytes : host_bytes; }
+
+  void begin_move(PageId id) {
+    PageState& page = pages[id];
+    page.moving = true;
+    page.awaiting_use = page.tier == Tier::host;
+    bytes_on(other(page.tier)) += page.bytes;
+    if (page.tier == Tier::device) leaving_bytes += page.bytes;
+  }
+
+  void end_move(PageId id, bool arrived) {
+    PageState& page = pages[id];
+    if (page.tier == Tier::device) leaving_bytes -= page.bytes;
+    if (arrived) page.tier = other(page.tier);
+    bytes_on(other(page.tier)) -= page.bytes;
+    page.moving = false;
+    page.awaiting_use = page.awaiting_use && arrived;
+  }
+
+  // Work that uses the page has been let through. Returns what that adds to fetched_in_flight.
+  Bytes note_use(PageId id) {
+    PageState& page = pages[id];
+    const Bytes fetched = page.awaiting_use ? page.bytes : 0;
+    page.awaiting_use = false;
+    fetched_in_flight += fetched;
+    return fetched;
+  }
+
+ private:
+  static Tier other(Tier tier) { return tier == Tier::device ? Tier::host : Tier::device; }
+};
+
+}  // namespace spillway

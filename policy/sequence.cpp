@@ -1,0 +1,116 @@
+#include "policy/sequence.hpp"
+
+#include <algorithm>
+
+namespace spillway {
+namespace {
+
+constexpr std::size_t kMaxSteps = 65536;
+constexpr std::size_t kMaxUses = std::size_t{1} << 20U;
+constexpr double kDecay = 0.97;
+constexpr std::uint64_t kScoredSteps = 128;
+constexpr std::uint64_t kMaxSlip = 8;
+constexpr double kTrustedShare = 0.3;
+
+}  // namespace
+
+void Sequence::added(PageId page) {
+  pages_.reset(page);
+  pages_[page].born = now();
+}
+
+void Sequence::record(std::uint64_t signature, double weight, const std::vector<PageId>& pages) {
+  const std::uint64_t at = now();
+  steps_.push_back({signature, weight, pages});
+  stored_uses_ += pages.size();
+  for (const PageId page : pages) pages_[page].uses.push_back(at);
+
+  Sightings& seen = sightings_[signature];
+  total_ = total_ * kDecay + weight;
+  score_ *= kDecay;
+  if (repeats(at, period_) || absorb_slip(at)) {
+    score_ += weight;
+  } else {
+    realign(at, seen);
+  }
+  std::shift_right(seen.at.begin(), seen.at.end(), 1);
+  seen.at[0] = at;
+  seen.count = std::min(seen.count + 1, seen.at.size());
+
+  while (steps_.size() > kMaxSteps || (stored_uses_ > kMaxUses && steps_.size() > 1)) {
+    forget_oldest();
+  }
+}
+
+std::uint64_t Sequence::period() const {
+  return period_ <= steps_.size() && score_ >= kTrustedShare * total_ ? period_ : 0;
+}
+
+std::optional<std::uint64_t> Sequence::next_use(PageId page) const {
+  const std::uint64_t start = now() - period();
+  const auto& uses = pages_[page].uses;
+  const auto use = std::lower_bound(uses.begin(), uses.end(), start);
+  if (use == uses.end()) return std::nullopt;
+  return *use - start;
+}
+
+std::uint64_t Sequence::age(PageId page) const {
+  const PageHistory& history = pages_[page];
+  return now() - (history.uses.empty() ? history.born : history.uses.back());
+}
+
+bool Sequence::repeats(std::uint64_t at, std::uint64_t period) const {
+  return period != 0 && at >= first_ + period && step(at).signature == step(at - period).signature;
+}
+
+double Sequence::score_of(std::uint64_t period) const {
+  double score = 0;
+  for (std::uint64_t at = now() - std::min(kScoredSteps, steps_.size()); at < now(); ++at) {
+    score = score * kDecay + (repeats(at, period) ? step(at).weight : 0);
+  }
+  return score;
+}
+
+// A loop that gained or lost a few launches is the same loop, and keeps its score.
+bool Sequence::absorb_slip(std::uint64_t at) {
+  if (period_ <= 2 * kMaxSlip || repeats(at - 1, period_)) return false;
+  for (std::uint64_t slip = 1; slip <= kMaxSlip; ++slip) {
+    for (const std::uint64_t period : {period_ + slip, period_ - slip}) {
+      if (repeats(at, period) && repeats(at - 1, period)) {
+        period_ = period;
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+// Each earlier sighting of this step proposes a period. The one that best explains the recent
+// past wins, so one odd launch cannot swap an outer loop for an inner one.
+void Sequence::realign(std::uint64_t at, const Sightings& earlier) {
+  for (std::size_t i = 0; i < earlier.count; ++i) {
+    const std::uint64_t period = at - earlier.at[i];
+    const double score = score_of(period);
+    if (score > score_) {
+      score_ = score;
+      period_ = period;
+    }
+  }
+}
+
+void Sequence::forget_oldest() {
+  const Step& oldest = steps_.front();
+  const auto seen = sightings_.find(oldest.signature);
+  if (seen->second.at[0] == first_) sightings_.erase(seen);
+  for (const PageId page : oldest.pages) {
+    // Halving keeps the cost constant, and the last use stays for age().
+    auto& uses = pages_[page].uses;
+    const auto half = static_cast<std::ptrdiff_t>(uses.size() / 2);
+    if (half > 0 && uses[half - 1] <= first_) uses.erase(uses.begin(), uses.begin() + half);
+  }
+  stored_uses_ -= oldest.pages.size();
+  steps_.pop_front();
+  ++first_;
+}
+
+}  // namespace spillway

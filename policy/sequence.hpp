@@ -1,0 +1,78 @@
+// Predicts launches by finding the period with which their sequence repeats.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "policy/residency.hpp"
+
+namespace spillway {
+
+class Sequence {
+ public:
+  void added(PageId page);
+
+  // Equal signatures mean the same step of a loop. A match counts for `weight`.
+  void record(std::uint64_t signature, double weight, const std::vector<PageId>& pages);
+
+  [[nodiscard]] std::uint64_t now() const { return first_ + steps_.size(); }
+
+  // Zero while no period explains the recent past.
+  [[nodiscard]] std::uint64_t period() const;
+
+  // Launches before the page's next use. Empty if the loop does not use it.
+  [[nodiscard]] std::optional<std::uint64_t> next_use(PageId page) const;
+
+  // Launches since the page was used or made.
+  [[nodiscard]] std::uint64_t age(PageId page) const;
+
+  // Calls visit(page, distance) for predicted uses, nearest first, until it returns false.
+  template <typename Visit>
+  void walk_ahead(std::uint64_t horizon, Visit visit) const {
+    const std::uint64_t start = now() - period();
+    for (std::uint64_t at = start; at < now() && at - start < horizon; ++at) {
+      for (const PageId page : step(at).pages) {
+        if (pages_[page].born <= at && !visit(page, at - start)) return;
+      }
+    }
+  }
+
+ private:
+  struct Step {
+    std::uint64_t signature;
+    double weight;
+    std::vector<PageId> pages;
+  };
+  struct PageHistory {
+    std::uint64_t born = 0;
+    std::vector<std::uint64_t> uses;
+  };
+  // The latest positions of one signature, newest first.
+  struct Sightings {
+    std::array<std::uint64_t, 4> at{};
+    std::size_t count = 0;
+  };
+
+  [[nodiscard]] const Step& step(std::uint64_t at) const { return steps_[at - first_]; }
+  [[nodiscard]] bool repeats(std::uint64_t at, std::uint64_t period) const;
+  [[nodiscard]] double score_of(std::uint64_t period) const;
+  bool absorb_slip(std::uint64_t at);
+  void realign(std::uint64_t at, const Sightings& earlier);
+  void forget_oldest();
+
+  std::deque<Step> steps_;
+  std::uint64_t first_ = 0;
+  std::size_t stored_uses_ = 0;
+  std::unordered_map<std::uint64_t, Sightings> sightings_;
+  PerPage<PageHistory> pages_;
+  std::uint64_t period_ = 0;
+  double score_ = 0;  // recent weight that period_ predicted
+  double total_ = 0;  // all recent weight
+};
+
+}  // namespace spillway
