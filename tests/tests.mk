@@ -23,7 +23,7 @@ $(BUILD)/obj/tests/sim.o: $(wildcard tests/sim/*.cpp)
 	$(COMPILE_TOGETHER)
 
 $(BUILD)/obj/tests/sim/gpu/%.o: SANITIZE_FLAGS =
-$(BUILD)/obj/tests/sim/gpu/%.o: CXXFLAGS = -O3 -g1 -fno-tree-loop-distribute-patterns
+$(BUILD)/obj/tests/sim/gpu/%.o: CXXFLAGS = -O3 -g1 -march=native -fno-tree-loop-distribute-patterns
 
 $(OLD_SIM): tests/sim/old_driver.map
 $(SIM) $(OLD_SIM): $(SIM_OBJECTS)
@@ -72,13 +72,14 @@ gpu-tests: $(BUILD)/libspillway.so $(addprefix $(BUILD)/tests/,driver dlsym_prob
 
 # Uses every core, unless the caller chose a number of jobs.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
-SANITIZED_FLAGS = $(SUBMAKE_FLAGS) FATBINS=$(FATBINS) CATCH_MAIN=$(CATCH_MAIN) \
-	DRIVER_TESTS=$(DRIVER_TESTS)
+# Unoptimised, because compiling takes longer than the tests spend in the library.
+MAKE_SANITIZED = CXXFLAGS='-O0 -g1' $(MAKE) $(SUBMAKE_FLAGS) FATBINS=$(FATBINS) \
+	CATCH_MAIN=$(CATCH_MAIN) DRIVER_TESTS=$(DRIVER_TESTS)
 
 test: packages
 	$(MAKE) $(SUBMAKE_FLAGS) sim-tests
-	$(MAKE) $(SANITIZED_FLAGS) BUILD=$(BUILD)/asan SANITIZE=address,undefined sanitized-tests
-	$(MAKE) $(SANITIZED_FLAGS) BUILD=$(BUILD)/tsan SANITIZE=thread sanitized-tests
+	+$(MAKE_SANITIZED) BUILD=$(BUILD)/asan SANITIZE=address,undefined sanitized-tests
+	+$(MAKE_SANITIZED) BUILD=$(BUILD)/tsan SANITIZE=thread sanitized-tests
 	$(MAKE) --no-print-directory test-scripts
 	@tests/run.sh sim $(BUILD) $(BUILD)/asan $(BUILD)/tsan
 

@@ -62,7 +62,8 @@ void Array::expect_step(std::uint32_t salt) {
 }
 
 void Array::verify(CUstream stream, Place place) const {
-  std::vector<std::uint32_t> actual(words());
+  thread_local std::vector<std::uint32_t> actual;  // kept, since fresh memory is slow to touch
+  actual.resize(words());
   must_succeed(cuMemcpyDtoHAsync(actual.data(), address, bytes(), stream), "reading", place);
   must_succeed(cuStreamSynchronize(stream), "waiting for the read", place);
   if (actual == expected) return;

@@ -44,8 +44,7 @@ CUresult call(Entry& entry, const Words& words) {
   try {
     require(entry.needs == Needs::nothing || initialised, CUDA_ERROR_NOT_INITIALIZED);
     if (entry.needs == Needs::context) current_context();
-    entry.body(words);
-    return CUDA_SUCCESS;
+    return entry.body(words);
   } catch (const Refusal& refusal) {
     return refusal.result;
   }

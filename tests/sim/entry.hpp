@@ -24,7 +24,7 @@ struct Entry {
   int version;
   bool per_thread;
   Needs needs;
-  void (*body)(const Words&);
+  CUresult (*body)(const Words&);
   void* address;
   std::uint64_t calls = 0;
   std::uint64_t failing_call = 0;
@@ -51,17 +51,23 @@ Argument from_word(Word word) {
   }
 }
 
-template <typename... Arguments>
-void apply_words(void (*function)(Arguments...), const Words& words) {
-  [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-    function(from_word<Arguments>(words[kIndex])...);
+template <typename Result, typename... Arguments>
+Result apply_words(Result (*function)(Arguments...), const Words& words) {
+  return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return function(from_word<Arguments>(words[kIndex])...);
   }
   (std::index_sequence_for<Arguments...>{});
 }
 
+// Most functions return nothing. Those that are polled return their result, as throwing is slow.
 template <auto kFunction>
-void body_of(const Words& words) {
-  apply_words(kFunction, words);
+CUresult body_of(const Words& words) {
+  if constexpr (std::is_void_v<decltype(apply_words(kFunction, words))>) {
+    apply_words(kFunction, words);
+    return CUDA_SUCCESS;
+  } else {
+    return apply_words(kFunction, words);
+  }
 }
 
 }  // namespace sim

@@ -55,8 +55,8 @@ Event observable_event(CUevent handle) {
   return *event;
 }
 
-void query_event(CUevent handle) {
-  require(reached(observable_event(handle).milestones), CUDA_ERROR_NOT_READY);
+CUresult query_event(CUevent handle) {
+  return reached(observable_event(handle).milestones) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 void synchronize_event(CUevent handle) { wait_for(observable_event(handle).milestones); }

@@ -57,8 +57,8 @@ void destroy_stream(CUstream handle) {
 
 void synchronize_stream(CUstream handle) { synchronize(stream_of(handle)); }
 
-void query_stream(CUstream handle) {
-  require(reached(outstanding_work(*stream_of(handle))), CUDA_ERROR_NOT_READY);
+CUresult query_stream(CUstream handle) {
+  return reached(outstanding_work(*stream_of(handle))) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 void stream_context(CUstream handle, CUcontext* context) {
