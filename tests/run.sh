@@ -32,7 +32,6 @@ plan() {
 }
 
 use_build() {
-  export SPILLWAY_TEST_BUILD=$1
   if [[ $mode == sim ]]; then export LD_LIBRARY_PATH=$1/sim; fi
   export TSAN_OPTIONS="atexit_sleep_ms=0 ${TSAN_OPTIONS:-}"
 }
@@ -65,6 +64,8 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 touch "$scratch/plan" "$scratch/verdicts"
 use_build "$main_build"
+# Only the main build has the spillway command.
+export SPILLWAY_TEST_BUILD=$main_build
 
 if [[ $mode == gpu ]]; then
   if ! card=$("$main_build/tests/driver" --program name_the_gpu 2>&1) ||

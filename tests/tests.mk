@@ -66,8 +66,8 @@ $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kern
 	$(LINK_TO_DRIVER)
 
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
-sanitized-tests: all $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
-sim-tests: sanitized-tests $(BUILD)/tests/dlsym_probe
+sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
+sim-tests: all sanitized-tests $(BUILD)/tests/dlsym_probe
 gpu-tests: $(BUILD)/libspillway.so $(addprefix $(BUILD)/tests/,driver dlsym_probe runtime_static runtime_shared)
 
 # Uses every core, unless the caller chose a number of jobs.

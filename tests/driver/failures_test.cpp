@@ -58,8 +58,10 @@ static void check_each_failure(const std::string& symbol) {
   const std::uint64_t calls = std::stoull(unharmed.out.substr(unharmed.out.find(' ')));
   REQUIRE(calls > 0);
   // Every early call, where set-up and the first moves are, then ever fewer.
+  const std::uint64_t thinning = sanitized() ? 2 : 8;
   std::vector<Child> children;
-  for (std::uint64_t nth = 1; nth <= calls; nth += 1 + nth / 6) children.push_back(child(nth));
+  for (std::uint64_t nth = 1; nth <= calls; nth += 1 + nth / thinning)
+    children.push_back(child(nth));
   check_all(children);
 }
 

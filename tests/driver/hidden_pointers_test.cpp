@@ -14,8 +14,7 @@ std::vector<CUdeviceptr> addresses_of(const Arrays& arrays) {
 }
 
 void check_hidden(const Program& program, const char* argument = "") {
-  check_all({paged(program, argument), paged(program, argument).with({{"SPILLWAY_POLICY", "lru"}}),
-             paged(program, argument).with({{"SPILLWAY_OVERLAP", "off"}})},
+  check_all(in_moving_modes(paged(program, argument)),
             [](const Outcome& outcome) { CHECK(outcome.summary("evictions") > 0); });
 }
 

@@ -10,9 +10,8 @@ constexpr auto kInvalid = CUDA_ERROR_INVALID_VALUE;
 constexpr CUdeviceptr kNeverAllocated = 0x12345000;
 
 void check_same_as_bare(const Program& program) {
-  auto children = in_all_modes(paged(program));
-  children = {bare(program), children.front(), children.back()};
-  const auto outcomes = run_all(children);
+  const auto outcomes = run_all(
+      {bare(program), paged(program), paged(program).with({{"SPILLWAY_POLICY", "first-fit"}})});
   REQUIRE_FALSE(outcomes[0].out.empty());
   for (std::size_t i = 1; i < outcomes.size(); ++i) {
     INFO(outcomes[i].report);

@@ -4,26 +4,38 @@
 
 #include "tests/driver/files.hpp"
 
-std::string preload_list(const std::string& libraries) {
+namespace {
+
+std::string sanitizer_runtime() {
   std::string runtime;
   dl_iterate_phdr(
       [](dl_phdr_info* loaded, std::size_t, void* found) {
         const std::string name = std::filesystem::path(loaded->dlpi_name).filename();
         if (name.starts_with("libasan") || name.starts_with("libtsan")) {
-          *static_cast<std::string*>(found) = name + ":";
+          *static_cast<std::string*>(found) = name;
         }
         return 0;
       },
       &runtime);
-  return runtime + libraries;
+  return runtime;
 }
+
+Child in_mode(const Child& child, const char* policy, const char* overlap) {
+  return child.with({{"SPILLWAY_POLICY", policy}, {"SPILLWAY_OVERLAP", overlap}});
+}
+
+}  // namespace
+
+bool sanitized() { return !sanitizer_runtime().empty(); }
 
 Child bare(const Program& program, const std::string& argument) {
   return {{built("tests/driver"), "--program", program.name, argument}, {}};
 }
 
 Child preloaded(const Program& program, const std::string& argument) {
-  return bare(program, argument).with({{"LD_PRELOAD", preload_list(built("libspillway.so"))}});
+  // A sanitizer's runtime has to come first.
+  const std::string first = sanitized() ? sanitizer_runtime() + ":" : "";
+  return bare(program, argument).with({{"LD_PRELOAD", first + built("libspillway.so")}});
 }
 
 Child paged(const Program& program, const std::string& argument) {
@@ -32,21 +44,17 @@ Child paged(const Program& program, const std::string& argument) {
 }
 
 std::vector<Child> in_moving_modes(const Child& child) {
-  std::vector<Child> children;
-  for (const char* policy : {"learned", "lru"}) {
-    for (const char* overlap : {"allocations", "off"}) {
-      children.push_back(child.with({{"SPILLWAY_POLICY", policy}, {"SPILLWAY_OVERLAP", overlap}}));
-    }
-  }
+  std::vector children = {in_mode(child, "learned", "allocations"), in_mode(child, "lru", "off")};
+  if (sanitized()) return children;
+  children.push_back(in_mode(child, "learned", "off"));
+  children.push_back(in_mode(child, "lru", "allocations"));
   return children;
 }
 
 std::vector<Child> in_all_modes(const Child& child) {
   auto children = in_moving_modes(child);
-  for (const char* overlap : {"allocations", "off"}) {
-    children.push_back(
-        child.with({{"SPILLWAY_POLICY", "first-fit"}, {"SPILLWAY_OVERLAP", overlap}}));
-  }
+  children.push_back(in_mode(child, "first-fit", "allocations"));
+  if (!sanitized()) children.push_back(in_mode(child, "first-fit", "off"));
   return children;
 }
 

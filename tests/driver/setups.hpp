@@ -8,8 +8,7 @@
 
 inline constexpr std::uint64_t kBudget = 24 * kMiB;
 
-// An LD_PRELOAD value. A sanitizer's runtime has to come first.
-std::string preload_list(const std::string& libraries);
+bool sanitized();
 
 Child bare(const Program& program, const std::string& argument = "");
 Child preloaded(const Program& program, const std::string& argument = "");
@@ -17,7 +16,8 @@ Child preloaded(const Program& program, const std::string& argument = "");
 // Preloaded, with kBudget and the smallest pages.
 Child paged(const Program& program, const std::string& argument = "");
 
-// Each policy that moves pages, with each overlap mode.
+// Each policy that moves pages, with each overlap mode. Sanitized builds are slow, so there each
+// policy and each mode appears once.
 std::vector<Child> in_moving_modes(const Child& child);
 std::vector<Child> in_all_modes(const Child& child);
 
