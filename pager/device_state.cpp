@@ -9,6 +9,7 @@ namespace {
 // A program that made an opaque launch this recently will likely make another, and that one
 // would have to wait while every unmapped page is mapped.
 constexpr auto kOpaqueMemory = std::chrono::seconds(5);
+constexpr double kLinkRateUntilMeasured = 25e9;
 
 }  // namespace
 
@@ -19,7 +20,9 @@ DeviceState::DeviceState(Services& shared, CUdevice device)
       space(driver, device),
       frames(driver, device, space, shared.host),
       flights(driver, table),
-      policy(make_policy(shared.settings.policy)) {}
+      policy(make_policy(shared.settings.policy)) {
+  residency.rates = {.link = kLinkRateUntilMeasured, .device = card.memory_rate};
+}
 
 void DeviceState::refresh_budget() {
   Bytes within_reach = 0;
@@ -93,9 +96,6 @@ CUresult DeviceState::take_host_frame(Bytes bytes, Frame& frame) {
     const std::lock_guard lock(mutex);
     return take_host_copy(wanted);
   };
-  if (frames.take_pooled(Tier::host, bytes, frame)) return CUDA_SUCCESS;
-  // Making a frame takes ten times as long as filling it, and this copy would save nothing.
-  frame = take_copy([&](const PageState& it) { return it.bytes == bytes && it.usually_written; });
   while (!frame) {
     const CUresult result = frames.take(Tier::host, bytes, frame);
     if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;

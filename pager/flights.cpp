@@ -24,6 +24,7 @@ void Flights::release(Flight& flight, CUcontext context) {
   }
   if (flight.opaque) --residency.opaque_flights;
   residency.fetched_in_flight -= flight.fetched;
+  residency.seconds_in_flight -= flight.expected_seconds;
   for (Region* region : flight.regions) --region->users;
   for (CUevent event : {flight.started, flight.done}) {
     if (event != nullptr) idle_events_[{context, flight.started != nullptr}].push_back(event);

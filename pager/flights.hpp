@@ -19,6 +19,7 @@ struct Flight {
   bool opaque = false;
   bool outlasted_a_wait = false;
   Bytes fetched = 0;
+  double expected_seconds = 0;
   Timing timing;
   CUevent started = nullptr;  // only if it is timed
   CUevent done = nullptr;

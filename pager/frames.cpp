@@ -46,6 +46,8 @@ CUresult Frames::take(Tier tier, Bytes bytes, Frame& frame) {
     }
     return result;
   }
+  const std::lock_guard lock(making_host_frame_);
+  if (take_pooled(tier, bytes, frame)) return CUDA_SUCCESS;
   while (!host_.charge(bytes)) {
     if (!destroy_one_pooled(tier)) return CUDA_ERROR_OUT_OF_MEMORY;
   }
@@ -122,6 +124,13 @@ void Frames::trim(Tier tier, Bytes most) {
   if (tier == Tier::device) device_lock.lock();
   while (held(tier) > most && destroy_one_pooled(tier)) {
   }
+}
+
+std::map<Bytes, int> Frames::pooled_sizes(Tier tier) const {
+  const std::lock_guard lock(mutex_);
+  std::map<Bytes, int> sizes;
+  for (const auto& entry : stock(tier).pooled) ++sizes[entry.first];
+  return sizes;
 }
 
 Bytes Frames::held(Tier tier) const {

@@ -39,6 +39,7 @@ class Frames {
   // Destroys pooled frames until the tier holds at most `most`, or its pool is empty.
   void trim(Tier tier, Bytes most);
 
+  [[nodiscard]] std::map<Bytes, int> pooled_sizes(Tier tier) const;
   [[nodiscard]] Bytes held(Tier tier) const;
   [[nodiscard]] Bytes peak(Tier tier) const;
   void set_device_budget(Bytes budget);
@@ -64,6 +65,9 @@ class Frames {
   HostAccount& host_;
   // Held while device frames are made or destroyed, which is quick. Host frames take too long.
   mutable std::recursive_mutex device_mutex_;
+  // The driver makes host frames no faster on several threads, and those waiting inside it hold
+  // up every other mapping call.
+  std::mutex making_host_frame_;
   mutable std::mutex mutex_;
   std::array<Stock, 2> stocks_;
   Bytes device_budget_ = 0;

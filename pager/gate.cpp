@@ -12,6 +12,10 @@ constexpr auto kSlowestPoll = 5ms;
 // How long a demand waits for a better victim before it takes the best at hand.
 constexpr auto kChoosiness = 50ms;
 constexpr auto kShortestStall = 50us;
+// A longer pause is more likely one of a kind, such as loading code, than part of the loop.
+constexpr Clock::duration kLongestGap = 5ms;
+
+double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
 }  // namespace
 
@@ -26,9 +30,9 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
   ++state_.held_launches;
   const CUresult result = hold(lock, work, ticket.flight);
   --state_.held_launches;
-  if (const Clock::duration held = Clock::now() - start; held > kShortestStall) {
-    state_.statistics.stall_seconds += std::chrono::duration<double>(held).count();
-  }
+  last_release_ = Clock::now();
+  const Clock::duration held = last_release_ - start;
+  if (held > kShortestStall) state_.statistics.stall_seconds += seconds(held);
   return result;
 }
 
@@ -36,6 +40,7 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
   Reach reach = find_reach(state_.table, work, flight);
   Advice advice;
   if (work.runs && !state_.stopped) {
+    reach.use.seconds_since_last = seconds(std::min(Clock::now() - last_release_, kLongestGap));
     advice = state_.policy->used(reach.use);
     await_pages(lock, advice.move);
   }
@@ -53,6 +58,8 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
   }
 
   for (const PageId id : reach.use.pages) flight.fetched += state_.residency.note_use(id);
+  flight.expected_seconds = advice.seconds;
+  state_.residency.seconds_in_flight += advice.seconds;
   if (advice.timing_key != 0) start_timing(work, reach.use, advice.timing_key, flight);
   return CUDA_SUCCESS;
 }

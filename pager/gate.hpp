@@ -35,6 +35,7 @@ class Gate {
   DeviceState& state_;
   Scheduler& scheduler_;
   Scanner& scanner_;
+  Clock::time_point last_release_;
   std::set<std::pair<std::uint64_t, const char*>> reported_opaque_;
 };
 

@@ -66,7 +66,8 @@ class Mover::Run {
       page_.fingerprints.clear();
     } else if (move_.to == Tier::host) {
       state_.frames.pool(page_.device);
-    } else if (before_.blank) {
+    } else if (before_.blank || page_.rewrites >= kRewritesToBeUsual) {
+      // A copy would save nothing, and another page can use the frame.
       state_.frames.pool(page_.host);
     }
     return result;
@@ -78,7 +79,6 @@ class Mover::Run {
     PageState& now = state_.residency.pages[move_.page];
     now.has_host_copy = now.tier == Tier::device && page_.host;
     now.blank = now.blank && !page_.mapped;
-    now.usually_written = page_.rewrites >= kRewritesToBeUsual;
     page_.unmapped_since = Clock::now();
     state_.table.set_usable(move_.page, page_.mapped);
     if (abandoned_) --state_.abandoned_moves;
@@ -168,6 +168,8 @@ class Mover::Run {
                    {"engine_rate", meter.rate(CopyMethod::engine)},
                    {"kernel_rate", meter.rate(CopyMethod::kernel)}});
     }
+    const double rate = meter.rate(meter.best());
+    if (inbound && rate > 0) state_.residency.rates.link = rate;
     return CUDA_SUCCESS;
   }
 

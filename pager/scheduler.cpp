@@ -21,8 +21,8 @@ constexpr auto kSlowestPoll = 5ms;
 constexpr auto kHousekeeping = 50ms;
 constexpr auto kPauseAfterFailure = 20ms;
 constexpr auto kLongestUnmapped = 3s;
-constexpr auto kIdle = 2s;
-constexpr double kAssumedLinkRate = 25e9;
+constexpr auto kFittingBeforeBypass = 2s;
+constexpr auto kIdleBeforeTrimming = 10s;
 
 // The thread takes none of the program's signals, and lasts as long as the process.
 template <typename Body>
@@ -55,6 +55,7 @@ void Scheduler::begin_observing() {
     threads_started_ = true;
     try {
       start_thread("spillway", state_, [this] { supervise(); });
+      start_thread("spillway-frames", state_, [this] { make_frames(); });
       for (int bench = 0; bench < kMovers; ++bench) {
         start_thread("spillway-move", state_, [this, bench] { run_moves(bench); });
       }
@@ -134,11 +135,7 @@ void Scheduler::retire() {
     last_progress_ = Clock::now();
     needs_plan_ = true;
     if (flight.outlasted_a_wait) state_.patience.outlaster_ended(last_progress_);
-    if (flight.timing.seconds > 0) {
-      const double link = state_.inbound.rate(state_.inbound.best());
-      state_.policy->timed(flight.timing, {.link = link > 0 ? link : kAssumedLinkRate,
-                                           .device = state_.card.memory_rate});
-    }
+    if (flight.timing.seconds > 0) state_.policy->timed(flight.timing, state_.residency.rates);
   });
   if (error != CUDA_SUCCESS) report_gpu_error(error);
 }
@@ -162,7 +159,16 @@ void Scheduler::plan() {
     request.demand = demands_.front()->pages;
     request.patient = demands_.front()->patient;
   }
-  for (const Move& move : plan_moves(*state_.policy, state_.residency, request)) {
+  state_.residency.spare_host_frames = state_.frames.pooled_sizes(Tier::host);
+  const Plan planned = plan_moves(*state_.policy, state_.residency, request);
+  if (wanted_frame_ == 0 && planned.wanted_frame != 0) {
+    wanted_frame_ = planned.wanted_frame;
+    wake_frame_maker_.notify_one();
+  }
+  for (const Move& move : planned.moves) {
+    // Taken now, so that the next plan does not count on the same frame.
+    Page& page = state_.table[move.page];
+    if (!page.host) state_.frames.take_pooled(Tier::host, page.span.bytes, page.host);
     ++(move.to == Tier::device ? fetches_ : evictions_);
     ++state_.moves;
     state_.table.set_usable(move.page, false);
@@ -193,6 +199,30 @@ void Scheduler::run_moves(int bench) {
     if (!can_wait && !page.moving && !state_.table[move.page].mapped) {
       state_.map_in_place(lock, move.page);
     }
+  }
+}
+
+void Scheduler::make_frames() {
+  Lock lock(state_.mutex);
+  while (true) {
+    wake_frame_maker_.wait(lock, [&] { return wanted_frame_ != 0; });
+    if (can_move()) {
+      const Bytes bytes = wanted_frame_;
+      making_frame_ = true;
+      lock.unlock();
+      const DriverScope relaxed(state_.driver, nullptr);
+      Frame frame;
+      const bool made = state_.take_host_frame(bytes, frame) == CUDA_SUCCESS &&
+                        state_.frames.ensure_alias(frame) == CUDA_SUCCESS;
+      state_.frames.pool(frame);
+      if (!made) std::this_thread::sleep_for(kPauseAfterFailure);
+      lock.lock();
+      making_frame_ = false;
+      state_.changed.notify_all();
+    }
+    wanted_frame_ = 0;
+    needs_plan_ = true;
+    advance();
   }
 }
 
@@ -276,14 +306,14 @@ void Scheduler::keep_house(Lock& lock) {
       state_.extra_headroom != 0 || !state_.table.unusable().empty() || unobserved_.pinned) {
     last_pressure_ = now;
   }
-  const bool fits_again = now - last_pressure_ > kIdle;
+  const bool fits_again = now - last_pressure_ > kFittingBeforeBypass;
   if (fits_again) {
     stop_observing();
     while (Frame copy = state_.take_host_copy([](const PageState&) { return true; })) {
       state_.frames.pool(copy);
     }
   }
-  if (fits_again || now - last_progress_ > kIdle) {
+  if (fits_again || now - last_progress_ > kIdleBeforeTrimming) {
     const Unlocked unlocked(lock);
     for (const Tier tier : {Tier::device, Tier::host}) state_.frames.trim(tier, 0);
   }

@@ -1,5 +1,5 @@
-// The pager's threads. One follows the work in flight and the budget; the rest run moves.
-// Every function needs the state's lock.
+// The pager's threads. One follows the work in flight and the budget, one makes host frames ahead
+// of need, and the rest run moves. Every function needs the state's lock.
 #pragma once
 
 #include <condition_variable>
@@ -29,7 +29,9 @@ class Scheduler {
   // Some demand can only be helped by work in flight ending, so new work should queue behind it.
   [[nodiscard]] bool is_blocked() const { return !demands_.empty() && !is_moving(); }
   [[nodiscard]] bool is_moving() const { return state_.moves > state_.abandoned_moves; }
-  [[nodiscard]] bool is_quiet() const { return state_.moves == 0 && !supervisor_busy_; }
+  [[nodiscard]] bool is_quiet() const {
+    return state_.moves == 0 && !supervisor_busy_ && !making_frame_;
+  }
   [[nodiscard]] bool can_move() const;
 
   // Retires finished work and starts the moves that can start.
@@ -51,6 +53,7 @@ class Scheduler {
  private:
   void supervise();
   void run_moves(int bench);
+  void make_frames();
   void plan();
   void account_for_unobserved_work(Lock& lock);
   void keep_house(Lock& lock);
@@ -62,6 +65,9 @@ class Scheduler {
   bool threads_started_ = false;
   std::condition_variable wake_supervisor_;
   std::condition_variable wake_mover_;
+  std::condition_variable wake_frame_maker_;
+  Bytes wanted_frame_ = 0;
+  bool making_frame_ = false;
   std::deque<Move> queued_moves_;
   int fetches_ = 0;
   int evictions_ = 0;

@@ -10,9 +10,9 @@ class FirstFit final : public Policy {
   [[nodiscard]] bool moves_pages() const override { return false; }
   void added(PageId /*page*/) override {}
   Advice used(const Use& /*use*/) override { return {}; }
-  std::optional<Victim> victim(const Residency& /*residency*/, std::uint64_t /*distance*/,
-                               bool /*patient*/) override {
-    return std::nullopt;
+  Choice choose_victim(const Residency& /*residency*/, std::uint64_t /*distance*/,
+                       bool /*patient*/) override {
+    return {};
   }
 };
 

@@ -21,19 +21,24 @@ KernelCosts::Estimate KernelCosts::launched(std::uint64_t key) {
   if (costs_.size() >= kMaxKernels) costs_.clear();
   Cost& cost = costs_[key];
   ++cost.launches;
-  return {
-      .traffic = cost.in_place ? cost.in_place : cost.resident,
+  Estimate estimate{
+      .traffic = cost.in_place_traffic,
+      .seconds = cost.resident_seconds.value_or(0),
       .wants_timing = std::has_single_bit(cost.launches) || cost.launches % kSteadySampling == 0};
+  // It cannot have read more than device memory delivers in that time.
+  if (!estimate.traffic && cost.resident_seconds)
+    estimate.traffic = estimate.seconds * device_rate_;
+  return estimate;
 }
 
 void KernelCosts::timed(const Timing& timing, const Rates& rates) {
+  device_rate_ = rates.device;
   Cost& cost = costs_[timing.key];
   if (timing.host_share >= kInPlaceShare) {
     // This is what catches atomics and cached re-reads, which a resident timing hides.
-    revise(cost.in_place, timing.seconds * rates.link / timing.host_share, 16);
+    revise(cost.in_place_traffic, timing.seconds * rates.link / timing.host_share, 16);
   } else {
-    // It cannot have read more than device memory delivers in that time.
-    revise(cost.resident, timing.seconds * rates.device, 2);
+    revise(cost.resident_seconds, timing.seconds, 2);
   }
 }
 

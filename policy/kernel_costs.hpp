@@ -13,6 +13,7 @@ class KernelCosts {
  public:
   struct Estimate {
     std::optional<double> traffic;  // an upper bound, in bytes; empty before the first timing
+    double seconds;                 // when resident; zero before the first timing
     bool wants_timing;
   };
 
@@ -23,10 +24,11 @@ class KernelCosts {
  private:
   struct Cost {
     std::uint64_t launches = 0;
-    std::optional<double> resident;
-    std::optional<double> in_place;
+    std::optional<double> resident_seconds;
+    std::optional<double> in_place_traffic;
   };
 
+  double device_rate_ = 0;
   std::unordered_map<std::uint64_t, Cost> costs_;
 };
 

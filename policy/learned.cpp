@@ -6,11 +6,16 @@
 // - Pages are fetched ahead, nearest first, within a window: a share of the budget that holds
 //   what has been fetched and not yet used to the end. Without that bound a launching thread far
 //   ahead of the GPU would have every page evicted after every use.
+// - The window is lifted while the link could not otherwise bring the coming pages in time
+//   (Kimbrel et al.'s forestall). That keeps the link busy through a run of hits, and spreads the
+//   streamed pages evenly around the loop.
 // - A kernel too quick to have read half of an allocation reads it in place (kernel_costs.hpp),
 //   until such reads within one turn of the loop add up to the cost of a move.
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
+#include <utility>
 
 #include "policy/kernel_costs.hpp"
 #include "policy/policy.hpp"
@@ -25,16 +30,17 @@ constexpr double kUnknownTraffic = std::numeric_limits<double>::infinity();
 // Allocators shuffle small blocks between turns of a loop, so these do not identify a step.
 constexpr Bytes kSmallExtent = 2 * kMiB;
 constexpr std::uint64_t kHorizon = 2048;
+constexpr std::uint64_t kWholeTurn = std::numeric_limits<std::uint64_t>::max();
+constexpr double kUsableShareOfLink = 0.9;
+constexpr std::uint64_t kLaunchesPerJudgement = 32;
+constexpr double kSecondsPerJudgement = 1e-3;
 constexpr std::size_t kMaxNeeds = 8;
 constexpr std::uint64_t kShortestTurn = 256;
 
 Bytes window_of(const Residency& residency) { return std::min(residency.budget / 10, 2 * kGiB); }
 
-// In fetches of the same bytes. A first write-back also has to make a host frame.
-double eviction_cost(const PageState& page) {
-  const double fixed_part = static_cast<double>(4 * kMiB) / static_cast<double>(page.bytes);
-  if (page.usually_written) return 2 + fixed_part;
-  return (page.has_host_copy ? 1 : 4) + fixed_part;
+bool is_missing(const PageState& page) {
+  return page.tier == Tier::host && !page.moving && !page.fixed;
 }
 
 class Learned final : public Policy {
@@ -59,6 +65,7 @@ class Learned final : public Policy {
       const std::uint64_t key = hash_combine(hash_combine(use.kernel, use.shape), significant) | 1U;
       const KernelCosts::Estimate estimate = costs_.launched(key);
       traffic = estimate.traffic.value_or(kUnknownTraffic);
+      advice.seconds = estimate.seconds;
       if (estimate.wants_timing) advice.timing_key = key;
     }
 
@@ -66,54 +73,69 @@ class Learned final : public Policy {
     for (const Use::Extent& extent : use.extents) {
       const double share = traffic / static_cast<double>(extent.bytes);
       for (const auto end = page + extent.pages; page != end; ++page) {
+        notes_[*page].extent = extent.bytes;
         if (share >= kSparseShare || adds_up(*page, share)) advice.move.push_back(*page);
       }
     }
-    sequence_.record(signature, 1 + static_cast<double>(significant) / kMiB, advice.move);
+    sequence_.record(signature, 1 + static_cast<double>(significant) / kMiB,
+                     std::max(advice.seconds, use.seconds_since_last), advice.move);
     return advice;
   }
 
   void timed(const Timing& timing, const Rates& rates) override { costs_.timed(timing, rates); }
 
   std::vector<Need> upcoming(const Residency& residency) override {
+    const bool behind = is_behind(residency);
+    const Bytes window = behind ? residency.budget / 2 : window_of(residency);
     std::vector<Need> needs;
-    const Bytes window = window_of(residency);
     Bytes filled = residency.fetched_in_flight;
     ++walk_;
-    sequence_.walk_ahead(kHorizon, [&](PageId id, std::uint64_t distance) {
-      const PageState& page = residency.pages[id];
-      const bool missing = page.tier == Tier::host && !page.moving && !page.fixed;
-      if ((!missing && !page.awaiting_use) || notes_[id].walk == walk_) return true;
-      if (filled >= window) return false;
-      notes_[id].walk = walk_;
-      filled += page.bytes;
-      if (missing) needs.push_back({id, distance});
-      return needs.size() < kMaxNeeds;
-    });
+    sequence_.walk_ahead(behind ? kWholeTurn : kHorizon,
+                         [&](PageId id, std::uint64_t distance, double) {
+                           const PageState& page = residency.pages[id];
+                           if ((!is_missing(page) && !page.awaiting_use) || !first_visit(id))
+                             return true;
+                           if (filled >= window) return false;
+                           filled += page.bytes;
+                           if (is_missing(page)) needs.push_back({id, distance});
+                           return needs.size() < kMaxNeeds;
+                         });
     return needs;
   }
 
-  std::optional<Victim> victim(const Residency& residency, std::uint64_t distance,
-                               bool patient) override {
-    Best unused;
-    Best furthest;
+  Choice choose_victim(const Residency& residency, std::uint64_t distance, bool patient) override {
+    // Pages that the loop does not use go first.
+    struct Candidate {
+      bool unused = false;
+      double score = std::numeric_limits<double>::lowest();
+      std::optional<PageId> page;
+      bool operator<(const Candidate& other) const {
+        return std::tie(unused, score) < std::tie(other.unused, other.score);
+      }
+    };
+    Candidate best;
+    Candidate best_at_hand;
     residency.pages.for_each([&](PageId id, const PageState& page) {
       if (!residency.can_evict(page)) return;
       const std::optional<std::uint64_t> next = sequence_.next_use(id);
-      if (!next) {
-        // Age counts for little: the first turn of a long loop looks like this too, and there
-        // the oldest page is the next one needed.
-        const double staleness = std::sqrt(std::sqrt(static_cast<double>(sequence_.age(id))));
-        unused.offer(id, staleness / eviction_cost(page));
-      } else if (distance == 0 || (*next > distance && !page.awaiting_use)) {
-        furthest.offer(id, page.awaiting_use ? -1 / static_cast<double>(*next + 1)
-                                             : static_cast<double>(*next) / eviction_cost(page));
-      }
+      if (next && distance != 0 && (*next <= distance || page.awaiting_use)) return;
+      const Candidate candidate{!next,
+                                worth_evicting(id, page, next) / eviction_cost(residency, id), id};
+      best = std::max(best, candidate);
+      if (!residency.needs_new_frame(page)) best_at_hand = std::max(best_at_hand, candidate);
     });
-    if (unused.page) return Victim{.page = *unused.page, .returns = false};
-    const bool window_full = residency.fetched_in_flight > window_of(residency);
-    if (!furthest.page || (patient && window_full)) return std::nullopt;
-    return Victim{.page = *furthest.page, .returns = true};
+
+    Choice choice;
+    // A fetch ahead is not worth stalling the link for. The frame is made on the side.
+    if (distance != 0 && best.page != best_at_hand.page) {
+      choice.wanted_frame = residency.pages[*best.page].bytes;
+      best = best_at_hand;
+    }
+    const bool gpu_has_backlog = residency.fetched_in_flight > window_of(residency);
+    if (!best.unused && patient && gpu_has_backlog && !is_behind(residency)) return choice;
+    choice.victim = best.page;
+    choice.returns = !best.unused;
+    return choice;
   }
 
  private:
@@ -122,18 +144,52 @@ class Learned final : public Policy {
     std::uint64_t turn_start = 0;
     std::uint64_t busy_until = 0;
     std::uint64_t walk = 0;
+    Bytes extent = 0;  // of its last use
   };
 
-  struct Best {
-    std::optional<PageId> page;
-    double score = 0;
+  bool first_visit(PageId page) { return std::exchange(notes_[page].walk, walk_) != walk_; }
 
-    void offer(PageId candidate, double candidate_score) {
-      if (page && candidate_score <= score) return;
-      page = candidate;
-      score = candidate_score;
+  [[nodiscard]] double worth_evicting(PageId id, const PageState& page,
+                                      std::optional<std::uint64_t> next_use) const {
+    // Age counts for little: the first turn of a long loop has no next uses either, and there
+    // the oldest page is the next one needed.
+    if (!next_use) return std::sqrt(std::sqrt(static_cast<double>(sequence_.age(id))));
+    const auto distance = static_cast<double>(*next_use);
+    return page.awaiting_use ? -1 / (distance + 1) : distance;
+  }
+
+  // In fetches of the same bytes.
+  [[nodiscard]] double eviction_cost(const Residency& residency, PageId id) const {
+    const PageState& page = residency.pages[id];
+    const double leaving = page.has_host_copy ? 0 : residency.needs_new_frame(page) ? 3 : 1;
+    const double mapping = static_cast<double>(4 * kMiB) / static_cast<double>(page.bytes);
+    // Streaming a large allocation takes room for all of it at once.
+    const double bulk =
+        static_cast<double>(notes_[id].extent) / static_cast<double>(window_of(residency) + 1);
+    return 1 + leaving + mapping + 4 * std::min(bulk * bulk, 1.0);
+  }
+
+  // Whether some coming page would be late even if the link never rested from now on. The answer
+  // takes a walk around the loop, so it is kept until launches or work in flight have changed it.
+  bool is_behind(const Residency& residency) {
+    if (sequence_.now() - judged_at_ < kLaunchesPerJudgement &&
+        std::abs(residency.seconds_in_flight - judged_backlog_) < kSecondsPerJudgement) {
+      return behind_;
     }
-  };
+    judged_at_ = sequence_.now();
+    judged_backlog_ = residency.seconds_in_flight;
+    behind_ = false;
+    Bytes missing = residency.arriving_bytes;
+    ++walk_;
+    sequence_.walk_ahead(kWholeTurn, [&](PageId id, std::uint64_t, double seconds) {
+      if (!is_missing(residency.pages[id]) || !first_visit(id)) return true;
+      missing += residency.pages[id].bytes;
+      behind_ = static_cast<double>(missing) >
+                kUsableShareOfLink * residency.rates.link * (judged_backlog_ + seconds);
+      return !behind_;
+    });
+    return behind_;
+  }
 
   bool adds_up(PageId page, double share) {
     Notes& notes = notes_[page];
@@ -152,6 +208,9 @@ class Learned final : public Policy {
   KernelCosts costs_;
   PerPage<Notes> notes_;
   std::uint64_t walk_ = 0;
+  bool behind_ = false;
+  std::uint64_t judged_at_ = 0;
+  double judged_backlog_ = 0;
 };
 
 }  // namespace

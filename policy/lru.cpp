@@ -17,15 +17,15 @@ class Lru final : public Policy {
     return {.move = use.pages};
   }
 
-  std::optional<Victim> victim(const Residency& residency, std::uint64_t /*distance*/,
-                               bool /*patient*/) override {
-    std::optional<Victim> oldest;
+  Choice choose_victim(const Residency& residency, std::uint64_t /*distance*/,
+                       bool /*patient*/) override {
+    std::optional<PageId> oldest;
     residency.pages.for_each([&](PageId id, const PageState& page) {
-      if (residency.can_evict(page) && (!oldest || last_use_[id] < last_use_[oldest->page])) {
-        oldest = Victim{.page = id, .returns = false};
+      if (residency.can_evict(page) && (!oldest || last_use_[id] < last_use_[*oldest])) {
+        oldest = id;
       }
     });
-    return oldest;
+    return {.victim = oldest};
   }
 
  private:

@@ -13,7 +13,7 @@ class Planner {
   Planner(Policy& policy, Residency& residency, const PlanRequest& request)
       : policy_(policy), residency_(residency), request_(request) {}
 
-  std::vector<Move> plan() && {
+  Plan plan() && {
     if (make_room(0, 0, Reason::budget) && serve_demand()) {
       const Bytes total = residency_.device_bytes + residency_.host_bytes;
       if (total <= residency_.budget) {
@@ -22,7 +22,7 @@ class Planner {
         fetch_ahead();
       }
     }
-    return std::move(moves_);
+    return std::move(plan_);
   }
 
  private:
@@ -76,23 +76,24 @@ class Planner {
            residency_.budget) {
       if (request_.evict_slots == 0 || residency_.opaque_flights != 0) return false;
       const bool patient = request_.patient && reason != Reason::budget;
-      const std::optional<Victim> victim = policy_.victim(residency_, distance, patient);
-      if (!victim) return false;
+      const Choice choice = policy_.choose_victim(residency_, distance, patient);
+      if (plan_.wanted_frame == 0) plan_.wanted_frame = choice.wanted_frame;
+      if (!choice.victim) return false;
       --request_.evict_slots;
-      begin({victim->page, Tier::host, reason, victim->returns});
+      begin({*choice.victim, Tier::host, reason, choice.returns});
     }
     return true;
   }
 
   void begin(const Move& move) {
-    moves_.push_back(move);
+    plan_.moves.push_back(move);
     residency_.begin_move(move.page);
   }
 
   Policy& policy_;
   Residency& residency_;
   PlanRequest request_;
-  std::vector<Move> moves_;
+  Plan plan_;
   Bytes set_aside_ = 0;
   int waiting_ = 0;
 };
@@ -113,7 +114,7 @@ const char* name_of(Reason reason) {
   return "room";
 }
 
-std::vector<Move> plan_moves(Policy& policy, Residency& residency, const PlanRequest& request) {
+Plan plan_moves(Policy& policy, Residency& residency, const PlanRequest& request) {
   return Planner(policy, residency, request).plan();
 }
 

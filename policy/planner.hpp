@@ -22,7 +22,7 @@ struct Move {
   PageId page;
   Tier to;
   Reason reason;
-  bool returns = false;  // see Victim
+  bool returns = false;  // see Choice
 };
 
 struct PlanRequest {
@@ -32,8 +32,13 @@ struct PlanRequest {
   int evict_slots = 0;
 };
 
+struct Plan {
+  std::vector<Move> moves;
+  Bytes wanted_frame = 0;  // see Choice
+};
+
 // Begins the returned moves in `residency`. Evictions run ahead of the fetches that they make
 // room for, so that the link need not wait for them.
-std::vector<Move> plan_moves(Policy& policy, Residency& residency, const PlanRequest& request);
+Plan plan_moves(Policy& policy, Residency& residency, const PlanRequest& request);
 
 }  // namespace spillway

@@ -27,8 +27,9 @@ struct Use {
   };
 
   std::uint64_t kernel = 0;
-  std::uint64_t shape = 0;       // differs where the same kernel is likely to do other work
-  std::optional<Bytes> traffic;  // extra link traffic if it ran in place, where that is known
+  std::uint64_t shape = 0;        // differs where the same kernel is likely to do other work
+  std::optional<Bytes> traffic;   // extra link traffic if it ran in place, where that is known
+  double seconds_since_last = 0;  // that the program took, without its waits at the gate
   std::vector<Extent> extents;
   std::vector<PageId> pages;
 };
@@ -36,6 +37,7 @@ struct Use {
 struct Advice {
   std::vector<PageId> move;      // wanted on the device; the rest are read where they are
   std::uint64_t timing_key = 0;  // if not zero, time the work and report it under this key
+  double seconds = 0;            // that it is expected to take on the GPU
 };
 
 struct Timing {
@@ -44,20 +46,16 @@ struct Timing {
   double host_share = 0;  // of the bytes of its use
 };
 
-struct Rates {
-  double link = 0;  // bytes a second
-  double device = 0;
-};
-
 // A page to fetch, and the number of launches before it is used.
 struct Need {
   PageId page;
   std::uint64_t distance;
 };
 
-struct Victim {
-  PageId page;
-  bool returns;  // expected to be fetched again before anything touches it
+struct Choice {
+  std::optional<PageId> victim;
+  bool returns = false;    // the victim is expected to be fetched again before anything touches it
+  Bytes wanted_frame = 0;  // with a spare host frame of this size there would be a better one
 };
 
 class Policy {
@@ -76,8 +74,8 @@ class Policy {
 
   // The evictable page to give up for one that is used `distance` launches from now. A patient
   // caller can wait for work in flight to offer a better one.
-  virtual std::optional<Victim> victim(const Residency& residency, std::uint64_t distance,
-                                       bool patient) = 0;
+  virtual Choice choose_victim(const Residency& residency, std::uint64_t distance,
+                               bool patient) = 0;
 };
 
 std::unique_ptr<Policy> make_first_fit();

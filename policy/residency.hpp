@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "support/units.hpp"
@@ -43,11 +44,15 @@ struct PageState {
   bool moving = false;
   bool blank = false;  // never mapped, so there is nothing to copy
   bool has_host_copy = false;
-  bool usually_written = false;
   bool awaiting_use = false;  // fetched, and not used since
   bool escaped = false;       // all work reaches it
   bool fixed = false;
   bool demanded = false;  // the launch that is being served needs it
+};
+
+struct Rates {
+  double link = 0;  // bytes a second
+  double device = 0;
 };
 
 struct Residency {
@@ -56,12 +61,20 @@ struct Residency {
   std::uint32_t opaque_flights = 0;
 
   Bytes budget = 0;
-  Bytes device_bytes = 0;       // a moving page counts on both tiers
-  Bytes host_bytes = 0;         // without copies of resident pages, which can be dropped
-  Bytes host_limit = 0;         // for host_bytes
-  Bytes leaving_bytes = 0;      // of device_bytes
-  Bytes fetched_in_flight = 0;  // fetched pages whose first use has not finished
+  Bytes device_bytes = 0;        // a moving page counts on both tiers
+  Bytes host_bytes = 0;          // without copies of resident pages, which can be dropped
+  Bytes host_limit = 0;          // for host_bytes
+  Bytes leaving_bytes = 0;       // of device_bytes
+  Bytes fetched_in_flight = 0;   // fetched pages whose first use has not finished
+  Bytes arriving_bytes = 0;      // of device_bytes
+  double seconds_in_flight = 0;  // the sum of Advice::seconds
+  Rates rates;
+  std::map<Bytes, int> spare_host_frames;  // how many of each size are made and unused
 
+  // Making a host frame takes ten times as long as filling it.
+  [[nodiscard]] bool needs_new_frame(const PageState& page) const {
+    return !page.has_host_copy && !spare_host_frames.contains(page.bytes);
+  }
   [[nodiscard]] bool can_move(const PageState& page) const {
     return opaque_flights == 0 && page.pins == 0 && !page.moving && !page.fixed &&
            (!page.escaped || flights == 0);
@@ -78,12 +91,16 @@ struct Residency {
     page.moving = true;
     page.awaiting_use = page.tier == Tier::host;
     bytes_on(other(page.tier)) += page.bytes;
-    if (page.tier == Tier::device) leaving_bytes += page.bytes;
+    (page.tier == Tier::device ? leaving_bytes : arriving_bytes) += page.bytes;
+    if (page.tier == Tier::device && !page.has_host_copy) {
+      const auto spare = spare_host_frames.find(page.bytes);
+      if (spare != spare_host_frames.end() && --spare->second == 0) spare_host_frames.erase(spare);
+    }
   }
 
   void end_move(PageId id, bool arrived) {
     PageState& page = pages[id];
-    if (page.tier == Tier::device) leaving_bytes -= page.bytes;
+    (page.tier == Tier::device ? leaving_bytes : arriving_bytes) -= page.bytes;
     if (arrived) page.tier = other(page.tier);
     bytes_on(other(page.tier)) -= page.bytes;
     page.moving = false;

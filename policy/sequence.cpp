@@ -19,9 +19,10 @@ void Sequence::added(PageId page) {
   pages_[page].born = now();
 }
 
-void Sequence::record(std::uint64_t signature, double weight, const std::vector<PageId>& pages) {
+void Sequence::record(std::uint64_t signature, double weight, double seconds,
+                      const std::vector<PageId>& pages) {
   const std::uint64_t at = now();
-  steps_.push_back({signature, weight, pages});
+  steps_.push_back({signature, weight, seconds, pages});
   stored_uses_ += pages.size();
   for (const PageId page : pages) pages_[page].uses.push_back(at);
 

@@ -18,7 +18,8 @@ class Sequence {
   void added(PageId page);
 
   // Equal signatures mean the same step of a loop. A match counts for `weight`.
-  void record(std::uint64_t signature, double weight, const std::vector<PageId>& pages);
+  void record(std::uint64_t signature, double weight, double seconds,
+              const std::vector<PageId>& pages);
 
   [[nodiscard]] std::uint64_t now() const { return first_ + steps_.size(); }
 
@@ -31,14 +32,19 @@ class Sequence {
   // Launches since the page was used or made.
   [[nodiscard]] std::uint64_t age(PageId page) const;
 
-  // Calls visit(page, distance) for predicted uses, nearest first, until it returns false.
+  // Calls visit(page, launches before it, seconds before it) for predicted uses, nearest first,
+  // until it returns false.
   template <typename Visit>
   void walk_ahead(std::uint64_t horizon, Visit visit) const {
     const std::uint64_t start = now() - period();
-    for (std::uint64_t at = start; at < now() && at - start < horizon; ++at) {
-      for (const PageId page : step(at).pages) {
-        if (pages_[page].born <= at && !visit(page, at - start)) return;
+    auto next = steps_.end() - static_cast<std::ptrdiff_t>(period());
+    double seconds = 0;
+    for (std::uint64_t distance = 0; distance < horizon && next != steps_.end();
+         ++distance, ++next) {
+      for (const PageId page : next->pages) {
+        if (pages_[page].born <= start + distance && !visit(page, distance, seconds)) return;
       }
+      seconds += next->seconds;
     }
   }
 
@@ -46,6 +52,7 @@ class Sequence {
   struct Step {
     std::uint64_t signature;
     double weight;
+    double seconds;
     std::vector<PageId> pages;
   };
   struct PageHistory {
