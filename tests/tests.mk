@@ -72,14 +72,29 @@ gpu-tests: $(BUILD)/libspillway.so $(addprefix $(BUILD)/tests/,driver dlsym_prob
 
 # Uses every core, unless the caller chose a number of jobs.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
-# Unoptimised, because compiling takes longer than the tests spend in the library.
-MAKE_SANITIZED = CXXFLAGS='-O0 -g1' $(MAKE) $(SUBMAKE_FLAGS) FATBINS=$(FATBINS) \
-	CATCH_MAIN=$(CATCH_MAIN) DRIVER_TESTS=$(DRIVER_TESTS)
+
+# Compiling a sanitized library takes longer than the tests spend in it, so each folder is one
+# unoptimised unit. A file whose private names clash with a neighbour's is listed to go alone.
+COMPILED_ALONE := interpose/dlsym.cpp pager/scanner.cpp pager/scheduler.cpp support/settings_table.cpp
+$(foreach folder,support policy pager interpose,$(eval \
+	$(BUILD)/obj/together/$(folder).o: $(filter-out $(COMPILED_ALONE),$(wildcard $(folder)/*.cpp))))
+$(BUILD)/obj/together/%.o:
+	$(COMPILE_TOGETHER) -Wno-subobject-linkage
+
+# Arguments: the build's name, a folder, and more sources.
+together = $(patsubst %,$(BUILD)/$(1)/obj/%.o,together/$(2) \
+	$(basename $(filter $(2)/%,$(COMPILED_ALONE)) $(wildcard $(3))))
+make_sanitized = CXXFLAGS='-O0 -g1' $(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/$(1) SANITIZE=$(2) \
+	FATBINS=$(FATBINS) CATCH_MAIN=$(CATCH_MAIN) DRIVER_TESTS=$(DRIVER_TESTS) \
+	SUPPORT_OBJECTS='$(call together,$(1),support)' POLICY_OBJECTS='$(call together,$(1),policy)' \
+	PAGER_OBJECTS='$(call together,$(1),pager,kernels/*.S)' \
+	INTERPOSE_OBJECTS='$(call together,$(1),interpose,interpose/*.S)' sanitized-tests
+ASAN_AND_UBSAN := address,undefined
 
 test: packages
 	$(MAKE) $(SUBMAKE_FLAGS) sim-tests
-	+$(MAKE_SANITIZED) BUILD=$(BUILD)/asan SANITIZE=address,undefined sanitized-tests
-	+$(MAKE_SANITIZED) BUILD=$(BUILD)/tsan SANITIZE=thread sanitized-tests
+	+$(call make_sanitized,asan,$(ASAN_AND_UBSAN))
+	+$(call make_sanitized,tsan,thread)
 	$(MAKE) --no-print-directory test-scripts
 	@tests/run.sh sim $(BUILD) $(BUILD)/asan $(BUILD)/tsan
 

@@ -69,7 +69,7 @@ PROGRAM(allocate_by_every_route) {
   }
 }
 
-TEST_CASE("cuMemAlloc is paged by every route taken before cuInit") {
+TEST_CASE("cuMemAlloc is paged by every route taken before cuInit", "[plain]") {
   check(paged(allocate_by_every_route), [](const Outcome& outcome) {
     CHECK(outcome.events("alloc") == kRoutes);
     CHECK(outcome.summary("peak_allocated_bytes") == kRoutes * 4 * kMiB);

@@ -122,7 +122,7 @@ PROGRAM(every_kind_of_work) {
   arrays.verify(stream);
 }
 
-TEST_CASE("driver: every kind of launch and copy does its work") {
+TEST_CASE("driver: every kind of launch and copy does its work", "[plain]") {
   check(bare(every_kind_of_work));
 }
 

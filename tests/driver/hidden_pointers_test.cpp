@@ -52,7 +52,9 @@ PROGRAM(work_through_table) {
   targets.verify(stream);
 }
 
-TEST_CASE("a pointer table copied from the host") { check_hidden(work_through_table, "copied"); }
+TEST_CASE("a pointer table copied from the host", "[plain]") {
+  check_hidden(work_through_table, "copied");
+}
 TEST_CASE("a pointer table in pinned memory") { check_hidden(work_through_table, "pinned"); }
 TEST_CASE("a pointer table built by a kernel") { check_hidden(work_through_table, "built"); }
 
@@ -86,7 +88,7 @@ PROGRAM(work_through_global_and_texture) {
   target.verify(stream);
 }
 
-TEST_CASE("driver: kernels reach memory through globals and textures") {
+TEST_CASE("driver: kernels reach memory through globals and textures", "[plain]") {
   check(bare(work_through_global_and_texture));
 }
 

@@ -56,7 +56,9 @@ PROGRAM(copy_kernel) {
   }
 }
 
-TEST_CASE("kernels: a batch copies its spans and nothing else") { check(bare(copy_kernel)); }
+TEST_CASE("kernels: a batch copies its spans and nothing else", "[plain]") {
+  check(bare(copy_kernel));
+}
 
 PROGRAM(fingerprint_kernel) {
   const Gpu gpu;

@@ -88,7 +88,7 @@ PROGRAM(print_card_size) {
   show(total, "context");
 }
 
-TEST_CASE("with no budget the card's size is told truthfully") {
+TEST_CASE("with no budget the card's size is told truthfully", "[plain]") {
   const std::string truth = run(bare(print_card_size)).out;
   check_all({preloaded(print_card_size), paged(print_card_size).with({{"SPILLWAY_DISABLE", "1"}})},
             [&](const Outcome& outcome) { CHECK(outcome.out == truth); });

@@ -143,7 +143,7 @@ PROGRAM(random_work) {
   }
 }
 
-TEST_CASE("driver: random work matches a plain copy") { check(bare(random_work, "0")); }
+TEST_CASE("driver: random work matches a plain copy", "[plain]") { check(bare(random_work, "0")); }
 
 TEST_CASE("random work matches a plain copy under every policy and overlap mode") {
   auto children = in_all_modes(paged(random_work));

@@ -52,14 +52,14 @@ TEST_CASE("a job that fits moves no byte and prints nothing") {
   });
 }
 
-TEST_CASE("first-fit spills to the host and moves nothing") {
+TEST_CASE("first-fit spills to the host and moves nothing", "[plain]") {
   check(under("first-fit", paged(loop_over_arrays)), [](const Outcome& outcome) {
     moved_nothing(outcome);
     CHECK(outcome.summary("peak_host_bytes") >= kBudget);
   });
 }
 
-TEST_CASE("a loop over twice the budget is paged and its log adds up") {
+TEST_CASE("a loop over twice the budget is paged and its log adds up", "[plain]") {
   check_all(in_moving_modes(paged(loop_over_arrays)), [](const Outcome& outcome) {
     evicted_and_fetched(outcome);
     check_log_agrees_with_summary(outcome);
@@ -71,14 +71,14 @@ TEST_CASE("a loop over twice the budget is paged and its log adds up") {
   });
 }
 
-TEST_CASE("SPILLWAY_QUIET silences the line at the first spill") {
+TEST_CASE("SPILLWAY_QUIET silences the line at the first spill", "[plain]") {
   check(paged(loop_over_arrays).with({{"SPILLWAY_QUIET", "1"}}), [](const Outcome& outcome) {
     evicted_and_fetched(outcome);
     CHECK(outcome.err.empty());
   });
 }
 
-TEST_CASE("on a loop the learned policy prefetches and fetches less than lru") {
+TEST_CASE("on a loop the learned policy prefetches and fetches less than lru", "[plain]") {
   const Child loop = paged(loop_over_arrays, "8");
   const auto outcomes = run_all({under("learned", loop), under("lru", loop)});
   const Outcome& learned = outcomes[0];
@@ -109,7 +109,7 @@ PROGRAM(read_weights_in_a_loop) {
   EXPECT_EQUAL(*total, expected);
 }
 
-TEST_CASE("an unchanged page is written back once") {
+TEST_CASE("an unchanged page is written back once", "[plain]") {
   check_all(under_lru(paged(read_weights_in_a_loop)), [](const Outcome& outcome) {
     CHECK(outcome.summary("evicted_bytes") > 3 * (2 * kBudget));
     CHECK(outcome.summary("written_back_bytes") <= 2 * kBudget);
@@ -134,7 +134,7 @@ PROGRAM(one_large_array) {
   array.verify();
 }
 
-TEST_CASE("one allocation may be larger than the budget") {
+TEST_CASE("one allocation may be larger than the budget", "[plain]") {
   check_all(in_all_modes(paged(one_large_array)),
             [](const Outcome& outcome) { CHECK(outcome.summary("peak_device_bytes") <= kBudget); });
 }
@@ -167,7 +167,7 @@ PROGRAM(loop_within_budget) {
   EXPECT_AT_MOST(spillway_sim_counter("peak_device_bytes"), kBudget + kOverhead);
 }
 
-TEST_CASE("the driver never holds more device memory than the budget", "[sim]") {
+TEST_CASE("the driver never holds more device memory than the budget", "[sim][plain]") {
   check_all(in_all_modes(paged(loop_within_budget)));
 }
 

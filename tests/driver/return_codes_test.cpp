@@ -165,7 +165,7 @@ PROGRAM(pointer_queries) {
   }
 }
 
-TEST_CASE("driver: pointer queries") { check(bare(pointer_queries)); }
+TEST_CASE("driver: pointer queries", "[plain]") { check(bare(pointer_queries)); }
 TEST_CASE("pointer queries get the bare driver's answers wherever the page is") {
   check_same_as_bare(pointer_queries);
 }
