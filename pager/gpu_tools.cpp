@@ -14,7 +14,7 @@ namespace spillway {
 namespace {
 
 // Enough to fill the link, and few enough to leave the program its multiprocessors.
-constexpr unsigned kCopyBlocks = 8;
+constexpr unsigned kCopyBlocks = 16;
 constexpr unsigned kScanBlocksPerMultiprocessor = 8;
 
 template <typename Job>

@@ -1,7 +1,7 @@
 // Chooses between the copy engine and the copy kernel for one direction, by timing real moves.
 #pragma once
 
-#include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "support/units.hpp"
@@ -17,13 +17,16 @@ class LinkMeter {
   bool measured(CopyMethod method, Bytes bytes, std::size_t pieces, double seconds);
 
   [[nodiscard]] CopyMethod best() const { return best_; }
-  // In bytes a second; zero until measured.
-  [[nodiscard]] double rate(CopyMethod method) const { return rates_[static_cast<int>(method)]; }
+  // Of the best method, in bytes a second; zero until measured.
+  [[nodiscard]] double rate() const { return rate_; }
+  // The kernel's rate over the engine's.
+  [[nodiscard]] double kernel_gain() const { return kernel_gain_; }
 
  private:
-  std::array<double, 2> rates_{};
+  double rate_ = 0;
+  double kernel_gain_ = 1;
   std::uint64_t chosen_ = 0;
-  std::uint64_t samples_ = 0;
+  std::uint64_t trials_ = 0;
   CopyMethod best_ = CopyMethod::engine;
 };
 

@@ -1,6 +1,7 @@
 #include "pager/mover.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <thread>
 
 namespace spillway {
@@ -165,11 +166,10 @@ class Mover::Run {
           "link", {{"device", state_.card.device},
                    {"direction", inbound ? "in" : "out"},
                    {"method", meter.best() == CopyMethod::kernel ? "kernel" : "engine"},
-                   {"engine_rate", meter.rate(CopyMethod::engine)},
-                   {"kernel_rate", meter.rate(CopyMethod::kernel)}});
+                   {"bytes_per_second", std::llround(meter.rate())},
+                   {"kernel_gain", meter.kernel_gain()}});
     }
-    const double rate = meter.rate(meter.best());
-    if (inbound && rate > 0) state_.residency.rates.link = rate;
+    if (inbound && meter.rate() > 0) state_.residency.rates.link = meter.rate();
     return CUDA_SUCCESS;
   }
 

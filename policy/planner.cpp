@@ -5,9 +5,6 @@
 namespace spillway {
 namespace {
 
-// How many waiting fetches get their room made in advance.
-constexpr int kLookahead = 4;
-
 class Planner {
  public:
   Planner(Policy& policy, Residency& residency, const PlanRequest& request)
@@ -68,7 +65,8 @@ class Planner {
       return true;
     }
     set_aside_ += bytes;
-    return ++waiting_ < kLookahead;
+    // Room for one more than can run keeps the link fed. Any more would only stand empty.
+    return ++waiting_ <= request_.fetch_slots;
   }
 
   bool make_room(Bytes bytes, std::uint64_t distance, Reason reason) {

@@ -1,0 +1,127 @@
+#include <random>
+
+#include "pager/foreign_memory.hpp"
+#include "pager/link_meter.hpp"
+#include "pager/patience.hpp"
+#include "pager/range_allocator.hpp"
+#include "pager/reach.hpp"
+#include "tests/catch.hpp"
+
+namespace spillway::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Bytes kPageBytes = 4 * kMiB;
+
+Region& add_region(PageTable& table, DeviceAddress address, std::size_t count) {
+  std::vector<Page> pages(count);
+  for (std::size_t i = 0; i < count; ++i) pages[i].span = {address + i * kPageBytes, kPageBytes};
+  return table.insert({address, count * kPageBytes}, count * kPageBytes, std::move(pages));
+}
+
+// How often the kernel is chosen in 400 moves, on a link whose speed swings by a factor of two.
+int kernel_moves(double kernel_gain) {
+  LinkMeter meter;
+  int chosen = 0;
+  for (int move = 0; move < 400; ++move) {
+    const double engine_rate = 25e9 + 25e9 * std::abs(move - 200) / 200;
+    const CopyMethod method = meter.choose(64 * kMiB, 1);
+    const bool kernel = method == CopyMethod::kernel;
+    meter.measured(method, 64 * kMiB, 1, 64 * kMiB / (engine_rate * (kernel ? kernel_gain : 1)));
+    chosen += kernel ? 1 : 0;
+  }
+  return chosen;
+}
+
+}  // namespace
+
+TEST_CASE("ranges: none overlap, and all merge again when returned") {
+  std::mt19937 random(GENERATE(1, 2, 3));
+  constexpr Bytes kWhole = 4096;
+  RangeAllocator ranges;
+  ranges.add(0, kWhole);
+  std::vector<Span> taken;
+  bool disjoint = true;
+  for (int step = 0; step < 3000; ++step) {
+    const Bytes bytes = 1 + random() % 100;
+    if (const auto address = random() % 2 == 0 ? ranges.take(bytes) : std::nullopt) {
+      const Span span{*address, bytes};
+      for (const Span& other : taken) {
+        disjoint = disjoint && (span.end() <= other.address || other.end() <= span.address);
+      }
+      taken.push_back(span);
+    } else if (!taken.empty() && random() % 3 != 0) {
+      std::swap(taken[random() % taken.size()], taken.back());
+      ranges.add(taken.back().address, taken.back().bytes);
+      taken.pop_back();
+    }
+  }
+  CHECK(disjoint);
+  for (const Span& span : taken) ranges.add(span.address, span.bytes);
+  CHECK(ranges.take(kWhole) == 0U);
+}
+
+TEST_CASE("link meter: the faster method wins however the link drifts, and a tie is the engine's") {
+  CHECK(kernel_moves(1.3) > 370);
+  CHECK(kernel_moves(1.0) < 30);
+  CHECK(kernel_moves(0.7) < 30);
+  CHECK(LinkMeter().choose(kMiB, 16) == CopyMethod::kernel);
+}
+
+TEST_CASE("patience: waits shrink behind stuck work and grow after long work") {
+  Patience patience;
+  const Patience::Clock::time_point start;
+  patience.ran_out(start);
+  CHECK(patience.current() == 1s);
+  patience.outlaster_ended(start + 1ms);
+  CHECK(patience.current() == 2s);
+  patience.ran_out(start);
+  patience.outlaster_ended(start + 5s);
+  CHECK(patience.current() == 4s);
+}
+
+TEST_CASE("reach: a pointer reaches its whole allocation, also from just outside it") {
+  PageTable table;
+  table.residency.budget = kGiB;
+  const Region& region = add_region(table, kGiB, 4);
+  add_region(table, region.span.end() + 2 * kGranule, 1);
+  const DeviceAddress pointer = GENERATE(kGiB - 8, kGiB + 9 * kMiB, kGiB + 16 * kMiB);
+  Flight flight;
+  const Reach reach = find_reach(table, {.kernel = 1, .pointers = {pointer}}, flight);
+  CHECK(flight.pages == region.pages);
+  CHECK(reach.use.pages == region.pages);
+  CHECK(reach.unscanned.size() == 1);
+}
+
+TEST_CASE("reach: a copy reaches only its own pages") {
+  PageTable table;
+  table.residency.budget = kGiB;
+  const Region& region = add_region(table, kGiB, 4);
+  Flight flight;
+  const Reach reach =
+      find_reach(table, {.spans = {{kGiB + kPageBytes - 1, kPageBytes + 1}}}, flight);
+  CHECK(flight.pages == std::vector{region.pages[0], region.pages[1]});
+  CHECK(reach.unscanned.empty());
+}
+
+TEST_CASE("reach: of an allocation past the budget, the part at the pointer is used") {
+  PageTable table;
+  table.residency.budget = 4 * kPageBytes;
+  const Region& region = add_region(table, kGiB, 16);
+  Flight flight;
+  const Reach reach = find_reach(table, {.kernel = 1, .pointers = {kGiB + 5 * kPageBytes}}, flight);
+  CHECK(flight.pages == region.pages);
+  CHECK(reach.use.pages == std::vector{region.pages[5], region.pages[6]});
+}
+
+TEST_CASE("foreign memory: only addresses inside a live range count") {
+  ForeignMemory foreign;
+  foreign.add({1000, 100});
+  CHECK(foreign.contains_any(std::vector<DeviceAddress>{5, 1099}));
+  CHECK_FALSE(foreign.contains_any(std::vector<DeviceAddress>{999, 1100}));
+  foreign.remove(1000);
+  CHECK_FALSE(foreign.contains_any(std::vector<DeviceAddress>{1000}));
+}
+
+}  // namespace spillway::test
