@@ -2,6 +2,7 @@
 #include <gnu/libc-version.h>
 
 #include <cstring>
+#include <iterator>
 
 #include "tests/driver/files.hpp"
 #include "tests/driver/gpu.hpp"

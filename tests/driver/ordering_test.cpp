@@ -1,4 +1,6 @@
 // Pages stay where they are while work in flight can reach them, and no wait lasts for ever.
+#include <optional>
+
 #include "tests/driver/churn.hpp"
 #include "tests/driver/graphs.hpp"
 #include "tests/driver/held_kernel.hpp"

@@ -1,4 +1,5 @@
 // The program cannot tell: bad calls and queries get the bare driver's answers.
+#include <sstream>
 #include <thread>
 
 #include "tests/driver/gpu.hpp"
