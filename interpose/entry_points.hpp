@@ -6,7 +6,7 @@
 
 namespace spillway {
 
-// One row of hook_table.hpp.
+// One row of hook_table.inc.
 struct EntryPoint {
   const char* symbol;
   void* (*hook)();

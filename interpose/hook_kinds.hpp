@@ -1,4 +1,4 @@
-// The kinds of hook that hook_table.hpp names. Each has call(real, the entry point's arguments).
+// The kinds of hook that hook_table.inc names. Each has call(real, the entry point's arguments).
 #pragma once
 
 #include <tuple>

@@ -1,4 +1,4 @@
-// Turns each row of hook_table.hpp into a function, an export and an EntryPoint.
+// Turns each row of hook_table.inc into a function, an export and an EntryPoint.
 #include <array>
 
 #include "interpose/hook_kinds.hpp"
@@ -47,13 +47,13 @@ struct Hook<Entry, CUresult (*)(Arguments...), PerThread, Kind> {
   asm(".pushsection .text\n.globl " symbol "\n.type " symbol ", @function\n" symbol \
       ":\nendbr64\njmp *spillway_" #row "(%rip)\n.size " symbol ", . - " symbol "\n.popsection");
 // NOLINTEND(bugprone-macro-parentheses)
-#include "interpose/hook_table.hpp"
+#include "interpose/hook_table.inc"
 #undef SPILLWAY_ROW
 
 std::span<EntryPoint* const> entry_points() {
   static constexpr auto kAll = std::to_array<EntryPoint*>({
 #define SPILLWAY_ROW(row, ...) &(row),
-#include "interpose/hook_table.hpp"  // NOLINT(readability-duplicate-include)
+#include "interpose/hook_table.inc"  // NOLINT(readability-duplicate-include)
 #undef SPILLWAY_ROW
   });
   return kAll;

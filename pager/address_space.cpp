@@ -80,7 +80,7 @@ CUresult AddressSpace::unmap(Span span) const {
   return driver_.mem_unmap(span.address, span.bytes);
 }
 
-bool AddressSpace::unmap_for_good(Span span) {
+bool AddressSpace::unmap_for_good(Span span) const {
   for (int attempt = 0; attempt < 3; ++attempt) {
     if (unmap(span) == CUDA_SUCCESS) return true;
   }

@@ -39,7 +39,7 @@ class AddressSpace {
   CUresult map(Span span, CUmemGenericAllocationHandle handle);
   [[nodiscard]] CUresult unmap(Span span) const;
   // For clean-up, which has nobody to report to. On false the addresses must not be reused.
-  bool unmap_for_good(Span span);
+  bool unmap_for_good(Span span) const;  // NOLINT(modernize-use-nodiscard): a last resort
 
   void add_peer(CUdevice peer);
   // Extends an existing mapping to peers that were added since.

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <shared_mutex>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "support/driver.hpp"
@@ -21,7 +22,9 @@ struct StreamKey {
       : context(owner),
         stream(handle),
         thread(handle == CU_STREAM_PER_THREAD ? std::this_thread::get_id() : std::thread::id()) {}
-  auto operator<=>(const StreamKey&) const = default;
+  bool operator<(const StreamKey& other) const {
+    return std::tie(context, stream, thread) < std::tie(other.context, other.stream, other.thread);
+  }
 };
 
 class Captures {

@@ -53,7 +53,7 @@ bool Scanner::previous_scan_ended() {
 }
 
 CUresult Scanner::submit(const GpuTools& tools, const Work& work,
-                         std::span<Region* const> regions) {
+                         std::span<Region* const> regions) const {
   const Span program = state_.space.program();
   CUresult result = CUDA_SUCCESS;
   for (std::size_t i = 0; i < regions.size() && result == CUDA_SUCCESS; ++i) {

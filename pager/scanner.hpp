@@ -26,7 +26,8 @@ class Scanner {
 
  private:
   bool previous_scan_ended();
-  CUresult submit(const GpuTools& tools, const Work& work, std::span<Region* const> regions);
+  [[nodiscard]] CUresult submit(const GpuTools& tools, const Work& work,
+                                std::span<Region* const> regions) const;
   bool await(Lock& lock);
   bool conclude(const GpuTools& tools, const Work& work, std::span<Region* const> regions);
 

@@ -73,3 +73,25 @@ TEST_CASE("a failed cuMemSetAccess is rolled back", "[sim]") {
 TEST_CASE("a failed cuMemUnmap is rolled back", "[sim]") { check_each_failure("cuMemUnmap"); }
 TEST_CASE("a failed copy is rolled back", "[sim]") { check_each_failure("cuMemcpyAsync"); }
 TEST_CASE("a failed launch is rolled back", "[sim]") { check_each_failure("cuLaunchKernel"); }
+
+PROGRAM(fault_while_paging) {
+  const Gpu gpu;
+  Arrays arrays = twice_the_budget(gpu);
+  arrays.step(1);
+  MUST(cuCtxSynchronize());
+  // The library learns of a fault from the event that follows a launch.
+  spillway_sim_fail("cuEventQuery", 1, CUDA_ERROR_ILLEGAL_ADDRESS);
+  arrays.each.back().step(1);
+  MUST(cuCtxSynchronize());
+}
+
+TEST_CASE("an illegal address while paging suggests turning overlap off", "[sim]") {
+  for (const std::string overlap : {"allocations", "off"}) {
+    check(
+        paged(fault_while_paging).with({{"SPILLWAY_POLICY", "lru"}, {"SPILLWAY_OVERLAP", overlap}}),
+        [&](const Outcome& outcome) {
+          CHECK(outcome.events("gpu_error") == 1);
+          CHECK(outcome.lines_with("SPILLWAY_OVERLAP=off") == (overlap == "off" ? 0 : 1));
+        });
+  }
+}

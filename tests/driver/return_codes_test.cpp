@@ -162,7 +162,9 @@ PROGRAM(pointer_queries) {
     OBSERVE(cuPointerGetAttribute(&type, attribute, unknown), kInvalid);
     OBSERVE(cuPointerGetAttributes(1, &attribute, &out, unknown), CUDA_SUCCESS);
     OBSERVE(type, 0);
-    OBSERVE(cuMemGetAddressRange(nullptr, nullptr, unknown), CUDA_ERROR_NOT_FOUND);
+    CUdeviceptr base = 0;
+    OBSERVE(cuMemGetAddressRange(&base, nullptr, unknown), CUDA_ERROR_NOT_FOUND);
+    OBSERVE(cuMemGetAddressRange(nullptr, nullptr, unknown), CUDA_SUCCESS);
   }
 }
 

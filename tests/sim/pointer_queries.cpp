@@ -70,6 +70,7 @@ void set_attribute(const int* value, int attribute, CUdeviceptr address) {
 }
 
 void address_range(CUdeviceptr* base, std::size_t* bytes, CUdeviceptr address) {
+  if (base == nullptr && bytes == nullptr) return;
   const Region* region = region_at(address);
   require(region != nullptr, CUDA_ERROR_NOT_FOUND);
   // The real driver's base for a host frame is wrong as well.

@@ -3,8 +3,6 @@
 //
 // _PTSZ and _PTDS rows also hook the variant that defaults to the per-thread stream.
 // The includer defines SPILLWAY_ROW(identifier, "symbol", Type, per_thread, Hook).
-//
-// clang-format off
 #define HOOK(symbol, Type, ...) SPILLWAY_ROW(row_##symbol, #symbol, Type, false, __VA_ARGS__)
 #define HOOK_PTSZ(symbol, Type, ...) SPILLWAY_ROW(row_##symbol, #symbol, Type, false, __VA_ARGS__) \
   SPILLWAY_ROW(row_##symbol##_ptsz, #symbol "_ptsz", Type, true, __VA_ARGS__)
@@ -180,4 +178,3 @@ HOOK(cuLibraryGetManaged, PFN_cuLibraryGetManaged_v12000, GivesVariable)
 #undef HOOK
 #undef HOOK_PTSZ
 #undef HOOK_PTDS
-// clang-format on
