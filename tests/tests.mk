@@ -16,6 +16,7 @@ COMPILE_TOGETHER = mkdir -p $(@D) && printf '\#include "%s"\n' $(wildcard $(filt
 
 SIM := $(BUILD)/sim/libcuda.so.1
 OLD_SIM := $(BUILD)/sim/old/libcuda.so.1
+SIM_NVML := $(BUILD)/sim/libnvidia-ml.so.1
 SIM_OBJECTS := $(BUILD)/obj/tests/sim.o $(call objects,tests/sim/gpu/*.cpp)
 
 $(BUILD)/obj/tests/sim.o: CXXFLAGS = -O0 -g1
@@ -25,6 +26,15 @@ $(BUILD)/obj/tests/sim.o: $(wildcard tests/sim/*.cpp)
 $(BUILD)/obj/tests/sim/gpu/%.o: SANITIZE_FLAGS =
 $(BUILD)/obj/tests/sim/gpu/%.o: CXXFLAGS = -O3 -g1 -march=native -fno-tree-loop-distribute-patterns
 
+$(BUILD)/obj/tests/nvml.o: CXXFLAGS = -O0 -g1
+$(BUILD)/obj/tests/nvml.o: $(addprefix tests/sim/,nvml/nvml.cpp card.cpp identity.cpp options.cpp)
+	$(COMPILE_TOGETHER)
+
+$(SIM_NVML): $(BUILD)/obj/tests/nvml.o
+	@mkdir -p $(@D)
+	$(LINK) -shared $< -o $@ -Wl,-soname,$(@F),-Bsymbolic,-z,defs,-z,nodelete -ldl
+
+$(SIM): | $(SIM_NVML)
 $(OLD_SIM): tests/sim/old_driver.map
 $(SIM) $(OLD_SIM): $(SIM_OBJECTS)
 	@mkdir -p $(@D)

@@ -53,10 +53,11 @@ TEST_CASE("a program without CUDA runs as before with no thread and no file", "[
   }
 }
 
-TEST_CASE("the library exports only driver hooks and dlsym", "[sim][plain]") {
+TEST_CASE("the library exports only driver and NVML hooks and dlsym", "[sim][plain]") {
   for (const std::string& symbol : library_exports()) {
     INFO(symbol);
-    CHECK((symbol.starts_with("dlsym") || (symbol.starts_with("cu") && std::isupper(symbol[2]))));
+    CHECK((symbol.starts_with("dlsym") || symbol.starts_with("nvmlDeviceGetMemoryInfo") ||
+           (symbol.starts_with("cu") && std::isupper(symbol[2]))));
   }
 }
 

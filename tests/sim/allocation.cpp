@@ -1,7 +1,8 @@
-// Ordinary device memory and pinned host memory.
+// Ordinary device memory, managed memory and pinned host memory.
 #include "tests/sim/capture.hpp"
 #include "tests/sim/entry.hpp"
-#include "tests/sim/regions.hpp"
+#include "tests/sim/graph_memory.hpp"
+#include "tests/sim/pools.hpp"
 
 namespace sim {
 namespace {
@@ -14,7 +15,15 @@ void memory_info(std::size_t* free, std::size_t* total) {
 void allocate(CUdeviceptr* address, std::size_t bytes) {
   require(address != nullptr && bytes > 0);
   refuse_if_unsafe();
-  *address = allocate_region(bytes, current_context().device);
+  *address = allocate_region(Region::Kind::allocation, bytes);
+}
+
+// It never migrates, so the card pays for all of it.
+void allocate_managed(CUdeviceptr* address, std::size_t bytes, unsigned flags) {
+  require(address != nullptr && bytes > 0 &&
+          (flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST));
+  refuse_if_unsafe();
+  *address = allocate_region(Region::Kind::managed, bytes);
 }
 
 void allocate_pitched(CUdeviceptr* address, std::size_t* pitch, std::size_t width,
@@ -26,45 +35,30 @@ void allocate_pitched(CUdeviceptr* address, std::size_t* pitch, std::size_t widt
   *pitch = round_up(width, 512);
 }
 
-const Region& region_starting_at(CUdeviceptr address, Region::Kind kind) {
-  const Region* region = region_at(address);
-  require(region != nullptr && region->base == address && region->kind == kind);
-  return *region;
-}
-
-void release_region(CUdeviceptr address, Region::Kind kind) {
+void free_device(CUdeviceptr address) {
   if (address == 0) return;
-  const Context& owner = *region_starting_at(address, kind).context;
-  refuse_if_unsafe();
-  wait_for(all_work(owner));
-  regions().erase(address);
-}
-
-void free_device(CUdeviceptr address) { release_region(address, Region::Kind::allocation); }
-void free_pinned(void* pointer) { release_region(address_of(pointer), Region::Kind::pinned); }
-
-void allocate_in_stream(CUdeviceptr* address, std::size_t bytes, CUstream handle) {
-  const auto stream = stream_of(handle);
-  require(!stream->capture, CUDA_ERROR_NOT_SUPPORTED);
-  require(address != nullptr);
-  *address = bytes == 0 ? 0 : allocate_region(bytes, stream->context->device);
-}
-
-void free_in_stream(CUdeviceptr address, CUstream handle) {
-  const auto stream = stream_of(handle);
-  require(!stream->capture, CUDA_ERROR_NOT_SUPPORTED);
-  if (address == 0) return;
-  region_starting_at(address, Region::Kind::allocation);
-  submit(stream, [address] {
-    const std::lock_guard held(the<DriverLock>().mutex);
+  const Region& region = region_starting_at(address);
+  if (region.kind == Region::Kind::graph) return free_graph_allocation(address, nullptr);
+  if (region.kind == Region::Kind::pooled) {
+    // This does not wait: the caller promises that all use has ended.
+    return_to_pool(region, {std::make_shared<Stream>(), 0});
     regions().erase(address);
-  });
+    return;
+  }
+  require(region.kind == Region::Kind::allocation || region.kind == Region::Kind::managed);
+  release_when_idle(address);
+}
+
+void free_pinned(CUdeviceptr address) {
+  if (address == 0) return;
+  require(region_starting_at(address).kind == Region::Kind::pinned);
+  release_when_idle(address);
 }
 
 void allocate_pinned(void** pointer, std::size_t bytes) {
   require(pointer != nullptr);
   refuse_if_unsafe();
-  *pointer = bytes == 0 ? nullptr : pointer_to(allocate_region(bytes, kHost));
+  *pointer = bytes == 0 ? nullptr : pointer_to(allocate_region(Region::Kind::pinned, bytes));
 }
 
 void register_pinned(void* pointer, std::size_t bytes) {
@@ -86,9 +80,8 @@ void pinned_device_pointer(CUdeviceptr* address, void* pointer) {
 SIM_ENTRY("cuMemGetInfo", "_v2", 3020, context, memory_info)
 SIM_ENTRY("cuMemAlloc", "_v2", 3020, context, allocate)
 SIM_ENTRY("cuMemAllocPitch", "_v2", 3020, context, allocate_pitched)
+SIM_ENTRY("cuMemAllocManaged", "", 6000, context, allocate_managed)
 SIM_ENTRY("cuMemFree", "_v2", 3020, init, free_device)
-SIM_PTSZ("cuMemAllocAsync", "", 11020, allocate_in_stream)
-SIM_PTSZ("cuMemFreeAsync", "", 11020, free_in_stream)
 SIM_ENTRY("cuMemAllocHost", "_v2", 3020, context, allocate_pinned)
 SIM_ENTRY("cuMemHostAlloc", "", 2020, context, allocate_pinned)
 SIM_ENTRY("cuMemFreeHost", "", 2000, init, free_pinned)

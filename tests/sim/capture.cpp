@@ -1,6 +1,7 @@
 #include "tests/sim/capture.hpp"
 
 #include "tests/sim/entry.hpp"
+#include "tests/sim/graph.hpp"
 
 namespace sim {
 namespace {
@@ -8,8 +9,6 @@ namespace {
 struct Captures {
   std::vector<std::weak_ptr<Capture>> open;
 };
-struct Graphs : HandleTable<CUgraph, Graph, CUDA_ERROR_INVALID_VALUE> {};
-struct Executables : HandleTable<CUgraphExec, Graph, CUDA_ERROR_INVALID_VALUE> {};
 
 thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
@@ -55,7 +54,7 @@ void end_capture(CUstream handle, CUgraph* graph) {
   std::erase_if(the<Captures>().open, [&](const auto& open) { return open.lock() == capture; });
   output(graph) = nullptr;
   require(!capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-  *graph = the<Graphs>().add(std::make_shared<Graph>(std::move(capture->graph)));
+  *graph = new_graph(std::exchange(capture->nodes, {}));
 }
 
 void capture_status(CUstream handle, CUstreamCaptureStatus* status) {
@@ -69,25 +68,7 @@ void capture_status(CUstream handle, CUstreamCaptureStatus* status) {
 
 void exchange_mode(CUstreamCaptureMode* mode) { std::swap(output(mode), thread_mode); }
 
-void instantiate(CUgraphExec* executable, CUgraph graph) {
-  output(executable) = the<Executables>().add(std::make_shared<Graph>(*the<Graphs>().at(graph)));
-}
-
-void launch_graph(CUgraphExec executable, CUstream handle) {
-  submit(stream_of(handle), [graph = the<Executables>().at(executable)] {
-    for (const Work& work : *graph) work();
-  });
-}
-
-void destroy_graph(CUgraph graph) { the<Graphs>().remove(graph); }
-void destroy_executable(CUgraphExec executable) { the<Executables>().remove(executable); }
-
 }  // namespace
-
-void Capture::add(Work work) {
-  require(!invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-  if (work) graph.push_back(std::move(work));
-}
 
 void join_capture(const std::shared_ptr<Stream>& stream, const std::shared_ptr<Capture>& capture) {
   require(!capture->streams.empty(), CUDA_ERROR_INVALID_VALUE);
@@ -129,12 +110,5 @@ SIM_PTSZ("cuStreamBeginCapture", "_v2", 10010, begin_capture)
 SIM_PTSZ("cuStreamEndCapture", "", 10000, end_capture)
 SIM_PTSZ("cuStreamIsCapturing", "", 10000, capture_status)
 SIM_ENTRY("cuThreadExchangeStreamCaptureMode", "", 10010, init, exchange_mode)
-SIM_ENTRY("cuGraphInstantiate", "", 10000, context, instantiate)
-SIM_ENTRY("cuGraphInstantiate", "_v2", 11000, context, instantiate)
-SIM_ENTRY("cuGraphInstantiateWithFlags", "", 11040, context, instantiate)
-SIM_PTSZ("cuGraphInstantiateWithParams", "", 12000, instantiate)
-SIM_PTSZ("cuGraphLaunch", "", 10000, launch_graph)
-SIM_ENTRY("cuGraphDestroy", "", 10000, init, destroy_graph)
-SIM_ENTRY("cuGraphExecDestroy", "", 10000, init, destroy_executable)
 
 }  // namespace sim

@@ -5,17 +5,12 @@
 
 namespace sim {
 
-// Work in the order of submission, which respects every dependency between the joined streams.
-using Graph = std::vector<Work>;
-
 struct Capture {
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   std::thread::id thread = std::this_thread::get_id();
   std::vector<std::weak_ptr<Stream>> streams;  // the first began it; empty once it has ended
   bool invalidated = false;
-  Graph graph;
-
-  void add(Work work);
+  std::vector<Node> nodes;
 };
 
 void join_capture(const std::shared_ptr<Stream>& stream, const std::shared_ptr<Capture>& capture);

@@ -8,6 +8,7 @@
 
 #include <array>
 
+#include "tests/sim/identity.hpp"
 #include "tests/sim/options.hpp"
 #include "tests/sim/state.hpp"
 
@@ -83,15 +84,17 @@ Gauge& gauge_of(int location) {
 }  // namespace
 
 Charge::Charge(int location, std::uint64_t bytes) : location_(location), bytes_(bytes) {
-  require(location == kHost || the<Card>().take(location, bytes), CUDA_ERROR_OUT_OF_MEMORY);
+  require(location == kHost || the<Card>().take(visible_cards().at(location), bytes),
+          CUDA_ERROR_OUT_OF_MEMORY);
   gauge_of(location).add(bytes);
 }
 
 Charge::~Charge() {
-  if (location_ != kHost) the<Card>().give(location_, bytes_);
+  if (location_ != kHost) the<Card>().give(visible_cards().at(location_), bytes_);
   gauge_of(location_).now -= bytes_;
 }
 
-std::uint64_t free_bytes(int device) { return the<Card>().room(device); }
+std::uint64_t free_bytes(int device) { return free_bytes_on_card(visible_cards().at(device)); }
+std::uint64_t free_bytes_on_card(int card) { return the<Card>().room(card); }
 
 }  // namespace sim

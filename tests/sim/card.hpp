@@ -21,5 +21,6 @@ class Charge {
 };
 
 std::uint64_t free_bytes(int device);
+std::uint64_t free_bytes_on_card(int card);  // which may be hidden
 
 }  // namespace sim

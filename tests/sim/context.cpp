@@ -3,7 +3,7 @@
 #include "tests/sim/capture.hpp"
 #include "tests/sim/entry.hpp"
 #include "tests/sim/options.hpp"
-#include "tests/sim/regions.hpp"
+#include "tests/sim/pools.hpp"
 #include "tests/sim/stream.hpp"
 
 namespace sim {
@@ -126,6 +126,7 @@ void synchronize_context(CUcontext handle) {
   const Context& context = context_or_current(handle);
   refuse_if_capturing(context);
   wait_for(all_work(context));
+  trim_pools_to_thresholds();
   require(context.fault == CUDA_SUCCESS, context.fault);
 }
 void synchronize_current() { synchronize_context(nullptr); }
@@ -151,7 +152,7 @@ void disable_peer(CUcontext handle) {
 }  // namespace
 
 int valid_device(int ordinal) {
-  require(ordinal >= 0 && ordinal < options().devices, CUDA_ERROR_INVALID_DEVICE);
+  require(ordinal >= 0 && ordinal < std::ssize(visible_cards()), CUDA_ERROR_INVALID_DEVICE);
   return ordinal;
 }
 

@@ -1,11 +1,13 @@
 #include "tests/sim/control.hpp"
 
 #include "tests/sim/entry.hpp"
+#include "tests/sim/frames.hpp"
 
 using sim::the;
 
 std::uint64_t spillway_sim_counter(const char* name) {
   const std::lock_guard held(the<sim::DriverLock>().mutex);
+  sim::reclaim_exported_frames();
   const auto& gauges = the<sim::Gauges>();
   const std::map<std::string_view, std::uint64_t> readings = {
       {"device_bytes", gauges.device_bytes.now}, {"peak_device_bytes", gauges.device_bytes.peak},
@@ -15,6 +17,11 @@ std::uint64_t spillway_sim_counter(const char* name) {
   if (readings.contains(name)) return readings.at(name);
   const auto& entries = the<sim::Entries>().by_symbol;
   return entries.contains(name) ? entries.at(name).calls : ~std::uint64_t{0};
+}
+
+std::uint64_t spillway_sim_free_bytes(int card) {
+  const std::lock_guard held(the<sim::DriverLock>().mutex);
+  return sim::free_bytes_on_card(card);
 }
 
 void spillway_sim_fail(const char* symbol, std::uint64_t nth, int result) {

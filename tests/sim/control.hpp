@@ -9,6 +9,9 @@ extern "C" {
 // prefix peak_), contexts, handles, mappings. An unknown name gives all ones.
 [[gnu::visibility("default")]] std::uint64_t spillway_sim_counter(const char* name);
 
+// For the simulated NVML. Cards are numbered without regard to CUDA_VISIBLE_DEVICES.
+[[gnu::visibility("default")]] std::uint64_t spillway_sim_free_bytes(int card);
+
 // Makes the nth call to `symbol` from now return `result` and do nothing. Zero disarms it.
 [[gnu::visibility("default")]] void spillway_sim_fail(const char* symbol, std::uint64_t nth,
                                                       int result);

@@ -1,4 +1,5 @@
 // Every copy is a box of rows. Each call returns as early as the real driver's may.
+#include "tests/sim/arrays.hpp"
 #include "tests/sim/entry.hpp"
 #include "tests/sim/gpu/engines.hpp"
 #include "tests/sim/regions.hpp"
@@ -27,6 +28,12 @@ struct Box {
   [[nodiscard]] std::uint64_t span(const Side& side) const {
     return side.row(height - 1, depth - 1) + width - side.address;
   }
+
+  void copy() const {
+    for (std::uint64_t z = 0; z < depth; ++z) {
+      for (std::uint64_t y = 0; y < height; ++y) copy_bytes(to.row(y, z), from.row(y, z), width);
+    }
+  }
 };
 
 // Refuses a side that is neither pageable nor wholly addressable.
@@ -44,6 +51,28 @@ bool is_pinned(const Side& side) {
   return region != nullptr && region->kind == Region::Kind::pinned;
 }
 
+// In a graph, every copy is described as one of three dimensions.
+CUDA_MEMCPY3D description_of(const Box& box) {
+  CUDA_MEMCPY3D copy{};
+  const auto describe_side = [](const Side& side, CUmemorytype& type, auto& host,
+                                CUdeviceptr& device, std::size_t& pitch, std::size_t& height) {
+    const bool on_host = is_pinned(side) || region_at(side.address) == nullptr;
+    type = on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    host = on_host ? pointer_to(side.address) : nullptr;
+    device = on_host ? 0 : side.address;
+    pitch = side.pitch;
+    height = side.pitch == 0 ? 0 : side.slice / side.pitch;
+  };
+  describe_side(box.to, copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstPitch,
+                copy.dstHeight);
+  describe_side(box.from, copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcPitch,
+                copy.srcHeight);
+  copy.WidthInBytes = box.width;
+  copy.Height = box.height;
+  copy.Depth = box.depth;
+  return copy;
+}
+
 void copy_box(Box box, CUstream handle, bool synchronous) {
   const auto stream = stream_of(handle);
   if (box.width == 0 || box.height == 0 || box.depth == 0) return;
@@ -59,13 +88,8 @@ void copy_box(Box box, CUstream handle, bool synchronous) {
                                             box.span(box.from));
     box.from.address = address_of(staging->data());
   }
-  submit(stream, [box, staging] {
-    for (std::uint64_t z = 0; z < box.depth; ++z) {
-      for (std::uint64_t y = 0; y < box.height; ++y) {
-        copy_bytes(box.to.row(y, z), box.from.row(y, z), box.width);
-      }
-    }
-  });
+  submit(stream,
+         Node{CU_GRAPH_NODE_TYPE_MEMCPY, [box, staging] { box.copy(); }, description_of(box)});
   if (waits && !stream->capture) wait_for({{stream, stream->submitted}});
   require(stream->context->fault == CUDA_SUCCESS, stream->context->fault);
 }
@@ -94,28 +118,43 @@ void queue_peer(CUdeviceptr to, CUcontext /*owner*/, CUdeviceptr from, CUcontext
   OnDevice::queued(to, from, bytes, stream);
 }
 
-Side side_of(CUmemorytype type, const void* host, CUdeviceptr device, std::size_t pitch,
-             std::size_t x, std::size_t y) {
-  require(type != CU_MEMORYTYPE_ARRAY, CUDA_ERROR_NOT_SUPPORTED);
-  const CUdeviceptr base = type == CU_MEMORYTYPE_HOST ? address_of(host) : device;
-  return {base + y * pitch + x, type == CU_MEMORYTYPE_DEVICE, pitch};
+void copy_to_array(CUarray to, std::size_t offset, CUdeviceptr from, std::size_t bytes) {
+  ToDevice::now(layout_of(to).base + offset, from, bytes);
+}
+
+void copy_from_array(CUdeviceptr to, CUarray from, std::size_t offset, std::size_t bytes) {
+  FromDevice::now(to, layout_of(from).base + offset, bytes);
+}
+
+Side side_of(CUmemorytype type, const void* host, CUdeviceptr device, CUarray array,
+             std::size_t pitch, std::size_t rows) {
+  if (type == CU_MEMORYTYPE_ARRAY) {
+    const ArrayLayout layout = layout_of(array);
+    return {layout.base, true, layout.pitch, layout.pitch * layout.rows};
+  }
+  return {type == CU_MEMORYTYPE_HOST ? address_of(host) : device, type == CU_MEMORYTYPE_DEVICE,
+          pitch, pitch * rows};
 }
 
 template <typename Copy>
 Box box_of(const Copy* description) {
   const Copy& copy = output(description);
-  Box box{side_of(copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstPitch, copy.dstXInBytes,
-                  copy.dstY),
-          side_of(copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcPitch, copy.srcXInBytes,
-                  copy.srcY),
-          copy.WidthInBytes, copy.Height};
+  struct {
+    std::size_t rows, z;
+  } to{}, from{};
+  std::size_t depth = 1;
   if constexpr (requires { copy.Depth; }) {
-    box.depth = copy.Depth;
-    box.to.slice = copy.dstPitch * copy.dstHeight;
-    box.from.slice = copy.srcPitch * copy.srcHeight;
-    box.to.address += copy.dstZ * box.to.slice;
-    box.from.address += copy.srcZ * box.from.slice;
+    to = {copy.dstHeight, copy.dstZ};
+    from = {copy.srcHeight, copy.srcZ};
+    depth = copy.Depth;
   }
+  Box box{side_of(copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstArray, copy.dstPitch,
+                  to.rows),
+          side_of(copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcArray, copy.srcPitch,
+                  from.rows),
+          copy.WidthInBytes, copy.Height, depth};
+  box.to.address = box.to.row(copy.dstY, to.z) + copy.dstXInBytes;
+  box.from.address = box.from.row(copy.srcY, from.z) + copy.srcXInBytes;
   return box;
 }
 
@@ -144,6 +183,17 @@ void queue_batch_v1(const CUdeviceptr* to, const CUdeviceptr* from, const std::s
 
 }  // namespace
 
+Node copy_node(const CUDA_MEMCPY3D* copy) {
+  const Box box = box_of(copy);
+  require(box.width > 0 && box.height > 0 && box.depth > 0);
+  for (const Side& side : {box.to, box.from}) is_pageable(box, side);
+  return {CU_GRAPH_NODE_TYPE_MEMCPY, [box] { box.copy(); }, *copy};
+}
+
+SIM_PTDS("cuMemcpyHtoA", "_v2", 3020, copy_to_array)
+SIM_PTDS("cuMemcpyDtoA", "_v2", 3020, copy_to_array)
+SIM_PTDS("cuMemcpyAtoH", "_v2", 3020, copy_from_array)
+SIM_PTDS("cuMemcpyAtoD", "_v2", 3020, copy_from_array)
 SIM_PTDS("cuMemcpy", "", 4000, Unified::now)
 SIM_PTDS("cuMemcpyHtoD", "_v2", 3020, ToDevice::now)
 SIM_PTDS("cuMemcpyDtoH", "_v2", 3020, FromDevice::now)

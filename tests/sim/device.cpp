@@ -4,6 +4,7 @@
 
 #include "tests/sim/context.hpp"
 #include "tests/sim/entry.hpp"
+#include "tests/sim/identity.hpp"
 #include "tests/sim/options.hpp"
 
 namespace sim {
@@ -32,7 +33,7 @@ void error_name(int error, const char** name) {
   require(*name != nullptr);
 }
 
-void device_count(int* count) { output(count) = options().devices; }
+void device_count(int* count) { output(count) = static_cast<int>(visible_cards().size()); }
 void device_by_ordinal(CUdevice* device, int ordinal) { output(device) = valid_device(ordinal); }
 
 void device_name(char* name, int capacity, CUdevice device) {
@@ -41,7 +42,7 @@ void device_name(char* name, int capacity, CUdevice device) {
 }
 
 void device_uuid(CUuuid* uuid, CUdevice device) {
-  std::snprintf(output(uuid).bytes, sizeof uuid->bytes, "spillway-sim-%02d", valid_device(device));
+  output(uuid) = uuid_of(visible_cards().at(valid_device(device)));
 }
 
 void device_total(std::size_t* bytes, CUdevice device) {
@@ -53,6 +54,10 @@ void device_attribute(int* value, int attribute, CUdevice device) {
   valid_device(device);
   const std::map<int, int> nonzero = {
       {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, options().no_vmm ? 0 : 1},
+      {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, options().no_vmm ? 0 : 1},
+      {CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, options().no_vmm ? 0 : 1},
+      {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 1},
+      {CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 1},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
       {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},

@@ -6,6 +6,8 @@
 #include <cstdio>
 
 #include "tests/sim/context.hpp"
+#include "tests/sim/frames.hpp"
+#include "tests/sim/identity.hpp"
 #include "tests/sim/options.hpp"
 
 namespace sim {
@@ -21,6 +23,7 @@ void init(unsigned flags) {
     std::fprintf(stderr, "simulated driver: %s\n", options().error.c_str());
     throw Refusal{CUDA_ERROR_NO_DEVICE};
   }
+  require(!visible_cards().empty(), CUDA_ERROR_NO_DEVICE);
   if (!initialised.exchange(true)) pthread_atfork(nullptr, nullptr, [] { forked = true; });
 }
 
@@ -40,6 +43,7 @@ CUresult call(Entry& entry, const Words& words) {
   if (forked) return CUDA_ERROR_NOT_INITIALIZED;
   const std::lock_guard held(the<DriverLock>().mutex);
   if (++entry.calls == entry.failing_call) return entry.failure;
+  reclaim_exported_frames();
   per_thread_call = entry.per_thread;
   try {
     require(entry.needs == Needs::nothing || initialised, CUDA_ERROR_NOT_INITIALIZED);

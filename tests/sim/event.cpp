@@ -2,6 +2,7 @@
 
 #include "tests/sim/capture.hpp"
 #include "tests/sim/entry.hpp"
+#include "tests/sim/pools.hpp"
 
 namespace sim {
 namespace {
@@ -59,7 +60,10 @@ CUresult query_event(CUevent handle) {
   return reached(observable_event(handle).milestones) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
-void synchronize_event(CUevent handle) { wait_for(observable_event(handle).milestones); }
+void synchronize_event(CUevent handle) {
+  wait_for(observable_event(handle).milestones);
+  trim_pools_to_thresholds();
+}
 
 void elapsed_time(float* milliseconds, CUevent start_handle, CUevent end_handle) {
   const auto start = the<Events>().at(start_handle);

@@ -1,14 +1,14 @@
 #include <cstring>
 
+#include "tests/sim/capture.hpp"
 #include "tests/sim/entry.hpp"
 #include "tests/sim/module.hpp"
-#include "tests/sim/regions.hpp"
+#include "tests/sim/pools.hpp"
 #include "tests/sim/stream.hpp"
 
 namespace sim {
 namespace {
 
-// A kernel's parameter buffer, in words so that it can be searched for addresses.
 using Arguments = std::vector<std::uint64_t>;
 
 Arguments pack_arguments(const Twin& twin, void** parameters, void** extra) {
@@ -36,6 +36,8 @@ bool denied(const Context& context, const Region& region) {
   if (region.kind == Region::Kind::mapping) {
     return region.access.any() && !region.access[context.device];
   }
+  if (region.kind == Region::Kind::pooled)
+    return !pool_allocation(region).pool->access[context.device];
   return region.kind == Region::Kind::allocation && region.location != context.device &&
          !context.peers.contains(region.context);
 }
@@ -56,16 +58,12 @@ bool may_run(Context& context, const Arguments& arguments) {
 }
 
 void launch(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-            unsigned block_x, unsigned block_y, unsigned block_z, unsigned /*shared_bytes*/,
+            unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
             CUstream handle, void** parameters, void** extra) {
   const auto stream = stream_of(handle);
-  const Twin& twin = launchable(function);
-  const std::uint64_t threads = std::uint64_t{block_x} * block_y * block_z;
-  require(grid_x > 0 && grid_y > 0 && grid_z > 0 && threads > 0 && threads <= 1024);
-  submit(stream,
-         [&twin, context = stream->context, arguments = pack_arguments(twin, parameters, extra)] {
-           if (may_run(*context, arguments)) twin.run(twin, arguments.data());
-         });
+  submit(stream, kernel_node({function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                              shared_bytes, parameters, extra},
+                             *stream->context));
 }
 
 void launch_cooperative(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -85,15 +83,36 @@ void launch_configured(const CUlaunchConfig* config, CUfunction function, void**
 
 void launch_host_function(CUstream stream, CUhostFn function, void* data) {
   require(function != nullptr);
-  submit(stream_of(stream), [=] { function(data); });
+  submit(stream_of(stream), Node{CU_GRAPH_NODE_TYPE_HOST, [=] { function(data); }});
 }
 
 void add_callback(CUstream stream, CUstreamCallback callback, void* data) {
   require(callback != nullptr);
+  refuse_if_capturing(*stream_of(stream));
   submit(stream_of(stream), [=] { callback(stream, CUDA_SUCCESS, data); });
 }
 
 }  // namespace
+
+Node kernel_node(const CUDA_KERNEL_NODE_PARAMS& parameters, Context& context) {
+  const Twin& twin = launchable(
+      parameters.func != nullptr ? parameters.func : reinterpret_cast<CUfunction>(parameters.kern));
+  const std::uint64_t threads =
+      std::uint64_t{parameters.blockDimX} * parameters.blockDimY * parameters.blockDimZ;
+  require(parameters.gridDimX > 0 && parameters.gridDimY > 0 && parameters.gridDimZ > 0 &&
+          threads > 0 && threads <= 1024);
+  const auto call = std::make_shared<KernelCall>(
+      KernelCall{parameters, pack_arguments(twin, parameters.kernelParams, parameters.extra)});
+  for (const auto& [offset, size] : twin.parameters) {
+    call->pointers.push_back(reinterpret_cast<char*>(call->arguments.data()) + offset);
+  }
+  call->parameters.kernelParams = call->pointers.data();
+  call->parameters.extra = nullptr;
+  const auto run = [&twin, &context, call] {
+    if (may_run(context, call->arguments)) twin.run(twin, call->arguments.data());
+  };
+  return {CU_GRAPH_NODE_TYPE_KERNEL, run, call};
+}
 
 SIM_PTSZ("cuLaunchKernel", "", 4000, launch)
 SIM_PTSZ("cuLaunchKernelEx", "", 11060, launch_configured)

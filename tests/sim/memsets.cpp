@@ -12,12 +12,8 @@ void queue_rows(CUdeviceptr address, std::size_t pitch, Element value, std::size
                 std::size_t height, CUstream handle) {
   const auto stream = stream_of(handle);
   if (width == 0 || height == 0) return;
-  const std::size_t row_bytes = width * sizeof(Element);
-  require(address % sizeof(Element) == 0 && (height == 1 || pitch >= row_bytes) &&
-          addressable(address, (height - 1) * pitch + row_bytes));
-  submit(stream, [=] {
-    for (std::size_t y = 0; y < height; ++y) set_elements(address + y * pitch, value, width);
-  });
+  const CUDA_MEMSET_NODE_PARAMS rows{address, pitch, value, sizeof value, width, height};
+  submit(stream, memset_node(&rows));
 }
 
 template <typename Element>
@@ -37,6 +33,23 @@ void set_row(CUdeviceptr address, Element value, std::size_t count) {
 }
 
 }  // namespace
+
+Node memset_node(const CUDA_MEMSET_NODE_PARAMS* parameters) {
+  const CUDA_MEMSET_NODE_PARAMS rows = output(parameters);
+  const std::size_t row_bytes = rows.width * rows.elementSize;
+  require(rows.elementSize == 1 || rows.elementSize == 2 || rows.elementSize == 4);
+  require(rows.dst % rows.elementSize == 0 && (rows.height == 1 || rows.pitch >= row_bytes) &&
+          addressable(rows.dst, (rows.height - 1) * rows.pitch + row_bytes));
+  const auto set = [rows] {
+    for (std::size_t y = 0; y < rows.height; ++y) {
+      const CUdeviceptr row = rows.dst + y * rows.pitch;
+      if (rows.elementSize == 1) set_elements<std::uint8_t>(row, rows.value, rows.width);
+      if (rows.elementSize == 2) set_elements<std::uint16_t>(row, rows.value, rows.width);
+      if (rows.elementSize == 4) set_elements<std::uint32_t>(row, rows.value, rows.width);
+    }
+  };
+  return {CU_GRAPH_NODE_TYPE_MEMSET, set, rows};
+}
 
 #define SIM_MEMSETS(bits)                                                       \
   SIM_PTDS("cuMemsetD" #bits, "_v2", 3020, set_row<std::uint##bits##_t>)        \

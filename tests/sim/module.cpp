@@ -9,6 +9,7 @@ namespace {
 
 struct Module {
   std::vector<std::shared_ptr<Twin>> functions;
+  std::unique_ptr<Charge> code;
 };
 using Modules = HandleTable<void*, Module>;
 struct Functions : HandleTable<void*, Twin> {};
@@ -16,7 +17,9 @@ struct Kernels : HandleTable<void*, Twin> {};
 
 void load_module(void** handle, const void* image) {
   require(handle != nullptr && image != nullptr);
-  *handle = add_to_context(the<Modules>(), std::make_shared<Module>());
+  const auto module = std::make_shared<Module>();
+  module->code = std::make_unique<Charge>(current_context().device, options().module_bytes);
+  *handle = add_to_context(the<Modules>(), module);
 }
 
 void load_library(void** handle, const void* image) {

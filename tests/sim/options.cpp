@@ -54,6 +54,7 @@ Options read_options() {
   }
   if (read.driver_version < 11030) read.error = "SPILLWAY_SIM_DRIVER_VERSION must be 11030 or more";
   if (const auto text = variable("FAIL"); !text.empty()) parse_failure(text, read);
+  read.module_bytes = parse_size(variable("MODULE"));
   read.card_file = variable("CARD");
   read.no_vmm = switched_on("NO_VMM");
   read.no_host_frames = switched_on("NO_HOST_FRAMES");

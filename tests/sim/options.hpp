@@ -10,6 +10,7 @@ inline constexpr int kMaxDevices = 8;
 
 struct Options {
   std::uint64_t vram = std::uint64_t{4} << 30;
+  std::uint64_t module_bytes = 0;
   std::string card_file;
   int devices = 1;
   int driver_version = 13000;

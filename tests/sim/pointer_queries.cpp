@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "tests/sim/entry.hpp"
-#include "tests/sim/regions.hpp"
+#include "tests/sim/pools.hpp"
 
 namespace sim {
 namespace {
@@ -9,6 +9,10 @@ namespace {
 template <typename Value>
 void answer(void* destination, Value value) {
   std::memcpy(destination, &value, sizeof value);
+}
+
+bool has_host_pointer(const Region& region) {
+  return region.kind == Region::Kind::pinned || region.kind == Region::Kind::managed;
 }
 
 // A null region gives the defaults that cuPointerGetAttributes has for unknown addresses.
@@ -27,13 +31,16 @@ void describe(void* out, int attribute, CUdeviceptr address, const Region* regio
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
       return answer(out, known ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-      return answer(out, found.kind == Region::Kind::pinned ? address : 0);
+      return answer(out, has_host_pointer(found) ? address : 0);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
       return answer(out, found.sync_memops ? 1 : 0);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
       return answer(out, found.id);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-      return answer(out, 0);
+      return answer(out, found.kind == Region::Kind::managed ? 1 : 0);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+      if (found.kind != Region::Kind::pooled) return answer(out, CUdeviceptr{0});
+      return answer(out, address_of(pool_allocation(found).pool->handle));
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
       return answer(out, on_host ? 0 : found.location);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
@@ -52,7 +59,7 @@ void describe(void* out, int attribute, CUdeviceptr address, const Region* regio
 void get_attribute(void* out, int attribute, CUdeviceptr address) {
   const Region* region = region_at(address);
   require(region != nullptr);
-  require(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || region->kind == Region::Kind::pinned);
+  require(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || has_host_pointer(*region));
   describe(out, attribute, address, region);
 }
 
@@ -79,19 +86,11 @@ void address_range(CUdeviceptr* base, std::size_t* bytes, CUdeviceptr address) {
   if (bytes != nullptr) *bytes = region->bytes;
 }
 
-void ipc_handle(CUipcMemHandle* handle, CUdeviceptr address) {
-  const Region* region = region_at(address);
-  require(handle != nullptr && region != nullptr && region->kind == Region::Kind::allocation);
-  *handle = {};
-  answer(handle, region->id);
-}
-
 }  // namespace
 
 SIM_ENTRY("cuPointerGetAttribute", "", 4000, init, get_attribute)
 SIM_ENTRY("cuPointerGetAttributes", "", 7000, init, get_attributes)
 SIM_ENTRY("cuPointerSetAttribute", "", 6000, init, set_attribute)
 SIM_ENTRY("cuMemGetAddressRange", "_v2", 3020, context, address_range)
-SIM_ENTRY("cuIpcGetMemHandle", "", 4010, context, ipc_handle)
 
 }  // namespace sim

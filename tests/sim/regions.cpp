@@ -2,26 +2,13 @@
 
 #include <sys/mman.h>
 
+#include "tests/sim/capture.hpp"
+
 namespace sim {
 namespace {
 
 constexpr std::uint64_t kAddressLimit = std::uint64_t{1} << 46;
 constexpr std::uint64_t kOsPage = std::uint64_t{64} << 10;  // the largest that Linux uses
-
-// A guard page follows it, so that an overrun crashes.
-struct PrivateMemory {
-  PrivateMemory(std::uint64_t bytes, int location)
-      : charge(location, round_up(bytes, bytes >= kGranularity / 2 ? kGranularity : 512)),
-        span(round_up(bytes, kOsPage) + kOsPage),
-        base(reserve_addresses(span, bytes >= kGranularity / 2 ? kGranularity : kOsPage, 0)) {
-    mprotect(pointer_to(base), span - kOsPage, PROT_READ | PROT_WRITE);
-  }
-  ~PrivateMemory() { munmap(pointer_to(base), span); }
-
-  Charge charge;
-  std::uint64_t span;
-  CUdeviceptr base;
-};
 
 CUdeviceptr map_nothing(CUdeviceptr hint, std::uint64_t bytes) {
   void* start =
@@ -31,6 +18,35 @@ CUdeviceptr map_nothing(CUdeviceptr hint, std::uint64_t bytes) {
 }
 
 }  // namespace
+
+MappedMemory::MappedMemory(std::uint64_t bytes, int location)
+    : charge(std::make_unique<Charge>(location, allocated_size(bytes))) {
+  if (location != kHost) storage = std::make_unique<Storage>(round_up(bytes, kOsPage));
+  map(round_up(bytes, kOsPage));
+}
+
+MappedMemory::MappedMemory(std::unique_ptr<Storage> stored) : storage(std::move(stored)) {
+  map(storage->bytes);
+}
+
+MappedMemory::~MappedMemory() { munmap(pointer_to(base), span); }
+
+void MappedMemory::map(std::uint64_t bytes) {
+  span = bytes + kOsPage;
+  base = reserve_addresses(span, bytes >= kGranularity / 2 ? kGranularity : kOsPage, 0);
+  if (storage) return storage->map_at(base, PROT_READ | PROT_WRITE);
+  mprotect(pointer_to(base), bytes, PROT_READ | PROT_WRITE);
+}
+
+std::uint64_t allocated_size(std::uint64_t bytes) {
+  require(bytes < kAddressLimit, CUDA_ERROR_OUT_OF_MEMORY);
+  return round_up(bytes, bytes >= kGranularity / 2 ? kGranularity : 512);
+}
+
+const Region& region_starting_at(CUdeviceptr address) {
+  require(regions().contains(address));
+  return regions().at(address);
+}
 
 Region* region_at(CUdeviceptr address) {
   const auto above = regions().upper_bound(address);
@@ -59,10 +75,15 @@ CUdeviceptr reserve_addresses(std::uint64_t bytes, std::uint64_t alignment, CUde
   return aligned;
 }
 
-CUdeviceptr allocate_region(std::uint64_t bytes, int location) {
-  require(bytes < kAddressLimit, CUDA_ERROR_OUT_OF_MEMORY);
-  const auto memory = std::make_shared<PrivateMemory>(bytes, location);
-  const auto kind = location == kHost ? Region::Kind::pinned : Region::Kind::allocation;
+void release_when_idle(CUdeviceptr base) {
+  refuse_if_unsafe();
+  wait_for(all_work(*region_starting_at(base).context));
+  regions().erase(base);
+}
+
+CUdeviceptr allocate_region(Region::Kind kind, std::uint64_t bytes) {
+  const int location = kind == Region::Kind::pinned ? kHost : current_context().device;
+  const auto memory = std::make_shared<MappedMemory>(bytes, location);
   regions().emplace(memory->base,
                     Region{kind, memory->base, bytes, location, &current_context(), memory});
   return memory->base;

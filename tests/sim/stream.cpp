@@ -2,6 +2,7 @@
 
 #include "tests/sim/capture.hpp"
 #include "tests/sim/entry.hpp"
+#include "tests/sim/pools.hpp"
 
 namespace sim {
 namespace {
@@ -55,7 +56,10 @@ void destroy_stream(CUstream handle) {
   the<Streams>().remove(handle);
 }
 
-void synchronize_stream(CUstream handle) { synchronize(stream_of(handle)); }
+void synchronize_stream(CUstream handle) {
+  synchronize(stream_of(handle));
+  trim_pools_to_thresholds();
+}
 
 CUresult query_stream(CUstream handle) {
   return reached(outstanding_work(*stream_of(handle))) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
@@ -97,9 +101,16 @@ std::shared_ptr<Stream> stream_of(CUstream handle) {
   return own;
 }
 
+void submit(const std::shared_ptr<Stream>& stream, Node node) {
+  submit(stream, node.work);
+  if (stream->capture) stream->capture->nodes.push_back(std::move(node));
+}
+
 void submit(const std::shared_ptr<Stream>& stream, Work work, Milestones after) {
   require(stream->context->fault == CUDA_SUCCESS, stream->context->fault);
-  if (stream->capture) return stream->capture->add(std::move(work));
+  if (stream->capture) {
+    return require(!stream->capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  }
   refuse_if_capturing(*stream);
   for (Milestone& milestone : implicit_order(*stream)) after.push_back(std::move(milestone));
   stream->queue.push_back({std::move(after), std::move(work)});

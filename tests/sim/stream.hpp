@@ -4,13 +4,11 @@
 #include <deque>
 
 #include "tests/sim/context.hpp"
+#include "tests/sim/node.hpp"
 
 namespace sim {
 
 struct Capture;
-
-// Runs on a stream's thread without the driver's lock.
-using Work = std::function<void()>;
 
 // Reached when the stream has finished `count` operations.
 struct Milestone {
@@ -39,7 +37,9 @@ std::shared_ptr<Stream> open_stream(Context& context, bool blocking);
 void close_stream(Stream& stream);
 std::shared_ptr<Stream> stream_of(CUstream handle);
 
-// Queues the work, or adds it to the stream's capture.
+// Queues the node's work, or adds the node to the stream's capture.
+void submit(const std::shared_ptr<Stream>& stream, Node node);
+// For work that a capture does not record.
 void submit(const std::shared_ptr<Stream>& stream, Work work, Milestones after = {});
 void synchronize(const std::shared_ptr<Stream>& stream);
 

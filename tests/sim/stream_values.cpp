@@ -29,14 +29,18 @@ bool satisfied(Value seen, Value wanted, unsigned flags) {
   }
 }
 
+void submit_memory_operation(CUstream stream, Work work) {
+  submit(stream_of(stream), Node{CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, std::move(work)});
+}
+
 template <typename Value>
 void write_value(CUstream stream, CUdeviceptr address, Value value) {
-  submit(stream_of(stream), [word = word_at<Value>(address), value] { word.store(value); });
+  submit_memory_operation(stream, [word = word_at<Value>(address), value] { word.store(value); });
 }
 
 template <typename Value>
 void wait_value(CUstream stream, CUdeviceptr address, Value value, unsigned flags) {
-  submit(stream_of(stream), [word = word_at<Value>(address), value, flags] {
+  submit_memory_operation(stream, [word = word_at<Value>(address), value, flags] {
     while (!satisfied(word.load(), value, flags)) {
       std::this_thread::sleep_for(std::chrono::microseconds(100));
     }

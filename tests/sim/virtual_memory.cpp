@@ -1,40 +1,14 @@
-// cuMemCreate and cuMemMap. A frame is a range of one memory file, really mapped and unmapped.
-#include <fcntl.h>
+// Address reservations, and frames really mapped and unmapped in them.
 #include <sys/mman.h>
-#include <unistd.h>
+
+#include <span>
 
 #include "tests/sim/entry.hpp"
+#include "tests/sim/frames.hpp"
 #include "tests/sim/regions.hpp"
 
 namespace sim {
 namespace {
-
-struct FrameFile {
-  int descriptor = memfd_create("simulated-frames", MFD_CLOEXEC);
-  off_t size = 0;
-};
-
-struct Frame {
-  Frame(int where, std::uint64_t size) : charge(where, size), location(where), bytes(size) {
-    auto& file = the<FrameFile>();
-    offset = file.size;
-    require(ftruncate(file.descriptor, offset + static_cast<off_t>(bytes)) == 0,
-            CUDA_ERROR_OUT_OF_MEMORY);
-    file.size += static_cast<off_t>(bytes);
-    the<Gauges>().handles.add(1);
-  }
-  ~Frame() {
-    fallocate(the<FrameFile>().descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
-              static_cast<off_t>(bytes));
-    --the<Gauges>().handles.now;
-  }
-
-  Charge charge;
-  int location;
-  std::uint64_t bytes;
-  off_t offset;
-};
-using Frames = HandleTable<CUmemGenericAllocationHandle, Frame, CUDA_ERROR_INVALID_VALUE>;
 
 struct Reservations {
   std::map<CUdeviceptr, std::uint64_t> bytes_by_base;
@@ -67,22 +41,6 @@ std::vector<Region*> whole_mappings(CUdeviceptr address, std::uint64_t bytes) {
   return mappings;
 }
 
-int location_of(const CUmemAllocationProp* properties) {
-  require(!options().no_vmm, CUDA_ERROR_NOT_SUPPORTED);
-  require(properties != nullptr && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
-  const CUmemLocation& location = properties->location;
-  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) return valid_device(location.id);
-  require(location.type == CU_MEM_LOCATION_TYPE_HOST ||
-          (location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location.id == 0));
-  require(!options().no_host_frames, CUDA_ERROR_NOT_SUPPORTED);
-  return kHost;
-}
-
-void granularity(std::size_t* bytes, const CUmemAllocationProp* properties) {
-  location_of(properties);
-  output(bytes) = kGranularity;
-}
-
 void reserve(CUdeviceptr* address, std::size_t bytes, std::size_t alignment, CUdeviceptr hint) {
   require(!options().no_vmm, CUDA_ERROR_NOT_SUPPORTED);
   require(address != nullptr && bytes > 0 && bytes % kGranularity == 0 &&
@@ -98,24 +56,13 @@ void unreserve(CUdeviceptr address, std::size_t bytes) {
   munmap(pointer_to(address), bytes);
 }
 
-void create_frame(CUmemGenericAllocationHandle* handle, std::size_t bytes,
-                  const CUmemAllocationProp* properties) {
-  const int location = location_of(properties);
-  require(handle != nullptr && bytes > 0 && bytes % kGranularity == 0);
-  *handle = the<Frames>().add(std::make_shared<Frame>(location, bytes));
-}
-
-void release_frame(CUmemGenericAllocationHandle handle) { the<Frames>().remove(handle); }
-
 void map_frame(CUdeviceptr address, std::size_t bytes, std::size_t offset,
                CUmemGenericAllocationHandle handle) {
-  const auto frame = the<Frames>().at(handle);
-  require(offset == 0 && bytes == frame->bytes, CUDA_ERROR_NOT_SUPPORTED);
+  const auto frame = frame_of(handle);
+  require(offset == 0 && bytes == frame->storage->bytes, CUDA_ERROR_NOT_SUPPORTED);
   require(address % kGranularity == 0 && within_reservation(address, bytes) &&
           !holds_mapping(address, bytes));
-  require(mmap(pointer_to(address), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED,
-               the<FrameFile>().descriptor, frame->offset) != MAP_FAILED,
-          CUDA_ERROR_OUT_OF_MEMORY);
+  frame->storage->map_at(address, PROT_NONE);
   regions().emplace(address,
                     Region{Region::Kind::mapping, address, bytes, frame->location, nullptr, frame});
   the<Gauges>().mappings.add(1);
@@ -134,27 +81,40 @@ void set_access(CUdeviceptr address, std::size_t bytes, const CUmemAccessDesc* g
                 std::size_t count) {
   require(grants != nullptr && count > 0);
   for (Region* mapping : whole_mappings(address, bytes)) {
-    for (std::size_t i = 0; i < count; ++i) {
-      if (grants[i].location.type != CU_MEM_LOCATION_TYPE_DEVICE) continue;
-      mapping->access[valid_device(grants[i].location.id)] =
-          grants[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    for (const CUmemAccessDesc& grant : std::span(grants, count)) {
+      const int device = location_of(grant.location);
+      const bool granted = grant.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+      if (device == kHost) {
+        require(mapping->location == kHost, CUDA_ERROR_NOT_SUPPORTED);
+        mapping->host_access = granted;
+        continue;
+      }
+      mapping->access[device] = granted;
+      mapping->read_only[device] = grant.flags == CU_MEM_ACCESS_FLAGS_PROT_READ;
     }
     mprotect(pointer_to(mapping->base), mapping->bytes,
-             mapping->access.any() ? PROT_READ | PROT_WRITE : PROT_NONE);
+             mapping->access.any() || mapping->host_access ? PROT_READ | PROT_WRITE : PROT_NONE);
   }
+}
+
+void get_access(std::uint64_t* flags, const CUmemLocation* location, CUdeviceptr address) {
+  const Region* mapping = region_at(address);
+  require(mapping != nullptr && mapping->kind == Region::Kind::mapping);
+  const int device = location_of(output(location));
+  const bool granted = device == kHost ? mapping->host_access : mapping->access[device];
+  output(flags) = granted ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+  if (device != kHost && mapping->read_only[device]) *flags = CU_MEM_ACCESS_FLAGS_PROT_READ;
 }
 
 }  // namespace
 
 bool is_reserved(CUdeviceptr address) { return within_reservation(address, 1); }
 
-SIM_ENTRY("cuMemGetAllocationGranularity", "", 10020, init, granularity)
 SIM_ENTRY("cuMemAddressReserve", "", 10020, init, reserve)
 SIM_ENTRY("cuMemAddressFree", "", 10020, init, unreserve)
-SIM_ENTRY("cuMemCreate", "", 10020, init, create_frame)
-SIM_ENTRY("cuMemRelease", "", 10020, init, release_frame)
 SIM_ENTRY("cuMemMap", "", 10020, init, map_frame)
 SIM_ENTRY("cuMemUnmap", "", 10020, init, unmap_frames)
 SIM_ENTRY("cuMemSetAccess", "", 10020, init, set_access)
+SIM_ENTRY("cuMemGetAccess", "", 10020, init, get_access)
 
 }  // namespace sim
