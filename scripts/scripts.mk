@@ -38,14 +38,14 @@ $(LINT_VENV)/installed: scripts/lint-requirements.txt
 lint-tidy:
 	@echo clang-tidy
 	@$(MAKE) --no-print-directory -s -k -Otarget $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc)) \
-		.clang-tidy $(patsubst %.cpp,$(BUILD)/tidy/%.passed,$(filter %.cpp,$(CXX_SOURCES)))
+		.clang-tidy $(patsubst %,$(BUILD)/tidy/%passed,$(sort $(dir $(filter %.cpp,$(CXX_SOURCES)))))
 
-# A file that passed is checked again only when it or one of its headers changes.
+# A folder that passed is checked again only when its files or their headers change.
 TIDY_FLAGS = -std=c++20 $(INCLUDES) $(DEFINES) -DSPILLWAY_CHECKED
-$(BUILD)/tidy/%.passed: %.cpp .clang-tidy
+$(BUILD)/tidy/%/passed: % .clang-tidy scripts/tidy.py
 	@mkdir -p $(@D)
-	@$(CXX) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $@.d $<
-	@clang-tidy --quiet $< -- $(TIDY_FLAGS) -fno-caret-diagnostics
+	@printf '#include "%s"\n' $*/*.cpp | $(CXX) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $@.d -x c++ -
+	@$(PYTHON) scripts/tidy.py $(@D)/unit.cc $*/*.cpp --flags $(TIDY_FLAGS)
 	@touch $@
 
--include $(shell find $(BUILD)/tidy -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/tidy -name 'passed.d' 2>/dev/null)
