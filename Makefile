@@ -66,5 +66,6 @@ $(BUILD)/spillway: $(TOOL_OBJECTS) $(SUPPORT_OBJECTS)
 	$(LINK) $^ -o $@ -Wl,--gc-sections
 
 -include tests/tests.mk
+-include tests/programs/programs.mk
 -include scripts/scripts.mk
 -include $(shell find $(BUILD)/obj $(FATBINS) -name '*.d' 2>/dev/null)

@@ -9,7 +9,7 @@ bench: $(BUILD)/libspillway.so
 	$(PYTHON) scripts/bench.py --library $< $(BENCH_FLAGS)
 
 test-scripts:
-	PYTHONPATH=scripts $(PYTHON) -m unittest discover -s tests/scripts
+	PYTHONPATH=scripts:tests/programs $(PYTHON) -m unittest discover -s tests/scripts
 
 # Every source file, committed or not. `make lint ONLY='pager tools'` narrows the C++ checks.
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard -- $(1)))

@@ -7,6 +7,7 @@ usage() {
 usage: tests/run.sh sim BUILD [SANITIZED_BUILD...]   on the simulated driver
        tests/run.sh gpu BUILD                        on this machine's GPU
 ONLY is a regular expression that chooses cases by name; JOBS is how many run at once.
+PYTHON runs the real programs, and PROGRAM_TIMEOUT is the seconds that each may take (120).
 TEXT
   exit 2
 }
@@ -17,6 +18,10 @@ list_cases() {
   # Catch2 3 dropped that flag. Catch2 2 exits with the number of cases that it listed.
   "$1" --help | grep -e "${listing[0]}" >/dev/null || listing=(--list-tests --verbosity quiet)
   { "$1" "${listing[@]}" "$2" || true; } | sed 's/^"\(#.*\)"$/\1/' | { grep -E -e "${ONLY:-.}" || true; }
+}
+
+list_real_programs() {
+  "$python" "$compare" list | { grep -E -e "${ONLY:-.}" || true; }
 }
 
 # Adds to the plan: three fields a case, each ended by a NUL.
@@ -31,13 +36,35 @@ plan() {
   done < <(list_cases "$build/tests/$program" "$filter") >>"$scratch/plan"
 }
 
+plan_real_programs() {
+  local name
+  list_real_programs | while IFS= read -r name; do
+    printf '%s\0' "$1" programs "$name"
+  done >>"$scratch/plan"
+}
+
 use_build() {
   if [[ $mode == sim ]]; then export LD_LIBRARY_PATH=$1/sim; fi
   export TSAN_OPTIONS="atexit_sleep_ms=0 ${TSAN_OPTIONS:-}"
 }
 
+run_real_program() {
+  local build=$1 name=$2 output status=0 verdict
+  output=$("$python" "$compare" run "$build" "$name" 2>&1) || status=$?
+  case $status in
+    0) verdict=passed && echo "ok in $SECONDS s, $name" ;;
+    77) verdict=skipped && echo "SKIPPED $name: $output" ;;
+    *) verdict=failed && printf 'FAILED in %s s, %s\n%s\n' "$SECONDS" "$name" "$output" ;;
+  esac
+  echo "$verdict $name" >>"$scratch/verdicts"
+}
+
 run_case() {
   local build=$1 program=$2 name=$3 output pattern verdict=passed
+  if [[ $program == programs ]]; then
+    run_real_program "$build" "$name"
+    return
+  fi
   use_build "$build"
   # shellcheck disable=SC2001 # A character class is clearer in sed.
   pattern=$(sed 's/[][\\,*~"]/\\&/g' <<<"$name")
@@ -60,6 +87,8 @@ choose_launcher() {
 mode=$1
 main_build=$(realpath "$2")
 shift 2
+python=${PYTHON:-python3}
+compare=$(dirname "$0")/programs/compare.py
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 touch "$scratch/plan" "$scratch/verdicts"
@@ -75,12 +104,13 @@ if [[ $mode == gpu ]]; then
     exit 1
   fi
   echo "Testing on $card"
+  plan_real_programs "$main_build"
   plan "$main_build" driver '~[sim]'
   skipped=$(list_cases "$main_build/tests/driver" '[sim]' | wc -l)
 else
   plan "$main_build" unit '*'
   plan "$main_build" driver '~[gpu]'
-  skipped=$(list_cases "$main_build/tests/driver" '[gpu]' | wc -l)
+  skipped=$({ list_cases "$main_build/tests/driver" '[gpu]' && list_real_programs; } | wc -l)
   for sanitized in "$@"; do
     sanitized=$(realpath "$sanitized")
     use_build "$sanitized"
@@ -89,14 +119,15 @@ else
   done
 fi
 
-export mode scratch
-export -f run_case use_build choose_launcher
+export mode scratch python compare
+export -f run_real_program run_case use_build choose_launcher
 cores=$(nproc)
 xargs -0 -r -n 3 -P "${JOBS:-$((cores < 4 ? cores : 4))}" \
   bash -c 'choose_launcher; run_case "$@"' - <"$scratch/plan"
 
 passed=$(grep -c '^passed' "$scratch/verdicts" || true)
 failed=$(grep -c '^failed' "$scratch/verdicts" || true)
+skipped=$((skipped + $(grep -c '^skipped' "$scratch/verdicts" || true)))
 grep '^failed' "$scratch/verdicts" || true
 echo "$passed passed, $failed failed, $skipped skipped"
 ((failed == 0 && passed > 0))

@@ -1,0 +1,127 @@
+"""The real programs that run bare and paged, and what each needs."""
+
+import importlib.util
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+MIB = 2**20
+PYTHON_PROGRAMS = Path(__file__).resolve().parent / "python"
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    program: str  # a script in python/, or a program in the build's tests/
+    arguments: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ("torch",)
+    tools: tuple[str, ...] = ()
+    python_flags: tuple[str, ...] = ()
+    budget_mib: int = 128
+    variables: Mapping[str, str] = field(default_factory=dict)  # for both runs
+    bare_variables: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)  # for the paged run
+    paged_processes: int = 1
+    logged_event: str | None = None
+    counts_launches: bool = False
+
+    def command(self, build: Path) -> list[str]:
+        if not self.program.endswith(".py"):
+            return [str(build / "tests" / self.program), *self.arguments]
+        script = str(PYTHON_PROGRAMS / self.program)
+        return [sys.executable, *self.python_flags, script, *self.arguments]
+
+    def missing(self) -> list[str]:
+        modules = [name for name in self.modules if importlib.util.find_spec(name) is None]
+        return modules + [name for name in self.tools if shutil.which(name) is None]
+
+
+LARGEST_CARD = {"SPILLWAY_SIZE": "max"}
+ONE_RANK_ON_LOOPBACK = (
+    "--nnodes=1",
+    "--nproc-per-node=1",
+    "--rdzv-backend=c10d",
+    "--rdzv-endpoint=127.0.0.1:0",
+    "--local-addr=127.0.0.1",
+)
+
+# The slowest start first.
+CASES = (
+    Case(
+        "torch.compile with reduce-overhead",
+        "torch_graphs.py",
+        ("compiled",),
+        modules=("torch", "triton"),
+        variables={"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+    ),
+    Case(
+        "LoRA fine-tune with peft",
+        "lora.py",
+        modules=("torch", "transformers", "peft"),
+        budget_mib=160,
+        variables={"HF_HUB_OFFLINE": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"},
+    ),
+    Case(
+        "torchrun with NCCL and DistributedDataParallel",
+        "torch_distributed.py",
+        python_flags=("-m", "torch.distributed.run", *ONE_RANK_ON_LOOPBACK),
+        budget_mib=256,
+        variables={"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_DEBUG": "WARN"},
+    ),
+    Case("torch.multiprocessing shares a tensor", "torch_shared_tensor.py", paged_processes=2),
+    Case(
+        "JAX",
+        "jax_layers.py",
+        modules=("jax",),
+        budget_mib=192,
+        variables={"JAX_PLATFORMS": "cuda"},
+        # Otherwise the bare run takes three quarters of the real card from the other cases.
+        bare_variables={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+        settings={"SPILLWAY_SIZE": "1G"},
+    ),
+    Case("the gate sees every launch that CUPTI sees", "launch_count.py", counts_launches=True),
+    Case("Triton kernel", "triton_kernel.py", modules=("torch", "triton")),
+    Case("PyTorch's native allocator", "torch_allocators.py", ("native",)),
+    Case(
+        "PyTorch's expandable segments",
+        "torch_allocators.py",
+        ("expandable",),
+        variables={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+        settings=LARGEST_CARD,
+    ),
+    Case(
+        "PyTorch's cudaMallocAsync allocator",
+        "torch_allocators.py",
+        ("cudaMallocAsync",),
+        variables={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+        settings=LARGEST_CARD,
+    ),
+    Case("torch.cuda.graph", "torch_graphs.py", ("captured",)),
+    Case("cuDNN", "libraries.py", ("cudnn",)),
+    Case("cuSOLVER", "libraries.py", ("cusolver",)),
+    Case("cuSPARSE", "libraries.py", ("cusparse",)),
+    Case("cuFFT", "libraries.py", ("cufft",)),
+    Case("cuBLAS", "libraries.py", ("cublas",)),
+    Case("cuBLAS batched with pointer tables", "libraries.py", ("cublas_batched",)),
+    Case("DataLoader with forked workers", "torch_data_loader.py"),
+    Case(
+        "PyTorch goes on after running out of memory",
+        "torch_out_of_memory.py",
+        settings={"SPILLWAY_LIMIT": "512M"},
+        logged_event="out_of_memory",
+    ),
+    Case(
+        "nvidia-smi and pynvml show SPILLWAY_SIZE",
+        "card_size.py",
+        modules=("torch", "pynvml"),
+        tools=("nvidia-smi",),
+        settings={"SPILLWAY_SIZE": str(3072 * MIB)},
+    ),
+    Case("Numba kernel", "numba_kernel.py", modules=("numba", "numba_cuda")),
+    Case("CuPy kernels", "cupy_kernels.py", ("default",), modules=("cupy",)),
+    Case("CuPy's async pool", "cupy_kernels.py", ("async",), modules=("cupy",)),
+    Case("shaped like llama.cpp", "llama_shaped", modules=()),
+    Case("a kernel stores a pointer in a __device__ variable", "device_variable", modules=()),
+)
