@@ -1,12 +1,16 @@
-.PHONY: packages bench test-scripts lint lint-format lint-tidy lint-python lint-shell
+.PHONY: packages bench bench-programs test-scripts lint lint-format lint-tidy lint-python lint-shell
 
 packages:
 	@NVCC='$(NVCC)' scripts/setup.sh
 
 # PYTHON is the interpreter that has PyTorch. For BENCH_FLAGS, see scripts/bench.py --help.
 PYTHON ?= python3
-bench: $(BUILD)/libspillway.so
+bench: $(BUILD)/libspillway.so bench-programs
 	$(PYTHON) scripts/bench.py --library $< $(BENCH_FLAGS)
+
+bench-programs: $(BUILD)/demo/live_allocations $(BUILD)/demo/kernels.fatbin
+$(BUILD)/demo/live_allocations: $(BUILD)/obj/scripts/scaling/live_allocations.o | $(SIM)
+	$(LINK_TO_DRIVER)
 
 test-scripts:
 	PYTHONPATH=scripts:tests/programs $(PYTHON) -m unittest discover -s tests/scripts

@@ -1,7 +1,8 @@
 """What can be run, in which modes, and how it shrinks for a smaller card."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 GIB = 2**30
@@ -57,6 +58,8 @@ class Workload:
     takes_steps: bool = True
     has_offload: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
+    # For a program that allocates a pool and uses only this much of it.
+    used_gib: float = math.inf
     # For a row that reads less in a step than the budget leaves out.
     read_gib: Mapping[str, float] = field(default_factory=dict)
 
@@ -95,14 +98,28 @@ WORKLOADS = (
     Workload(
         "jax-mlp",
         WORKLOAD_FOLDER / "jax_mlp.py",
-        peak_gib=15,
+        peak_gib=18,
         budget_gib=6,
         modules=("jax",),
         takes_steps=False,
-        # JAX takes three quarters of the card that it is told of, and never more.
-        environment={"SPILLWAY_SIZE": "20G"},
+        # JAX takes three quarters of the card that it is told of.
+        environment={"SPILLWAY_SIZE": "24G"},
+        used_gib=13,
     ),
 )
+
+# The other two refuse to go past the card that they are told of.
+PYTORCH_ALLOCATORS: Mapping[str, Mapping[str, str]] = {
+    "native": {},
+    "expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True", "SPILLWAY_SIZE": "max"},
+    "async": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync", "SPILLWAY_SIZE": "max"},
+}
+
+
+def with_allocator(workload: Workload, allocator: str) -> Workload:
+    if "torch" not in workload.modules:
+        return workload
+    return replace(workload, environment={**workload.environment, **PYTORCH_ALLOCATORS[allocator]})
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,22 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from . import report
+from . import report, scaling
 from .card import BenchError, Card, probe_card
-from .catalog import GIB, MODES, WORKLOADS, Mode, Plan, Workload, plan_for_card
+from .catalog import (
+    GIB,
+    MODES,
+    PYTORCH_ALLOCATORS,
+    WORKLOADS,
+    Mode,
+    Plan,
+    Workload,
+    plan_for_card,
+    with_allocator,
+)
 from .device_memory import Nvml
 from .runner import VARIABLES_SET_BY_MODE, Run, Runner
 from .scoring import Score, score
@@ -43,6 +53,7 @@ def count(text: str) -> int:
 
 def parse_options(arguments: list[str], workloads: Sequence[Workload]) -> argparse.Namespace:
     names = list(dict.fromkeys(n for w in workloads for n in [w.name, *w.rows(w.phases)]))
+    names.append(scaling.NAME)
     modes = [mode.name for mode in MODES]
     parser = argparse.ArgumentParser(
         prog="bench.py",
@@ -63,6 +74,12 @@ def parse_options(arguments: list[str], workloads: Sequence[Workload]) -> argpar
         default=[mode.name for mode in MODES if mode.overlap != "off"],
         metavar="A,B",
         help=f"some of {', '.join(modes)} (default: all but those with overlap off)",
+    )
+    parser.add_argument(
+        "--allocator",
+        choices=PYTORCH_ALLOCATORS,
+        default="native",
+        help="PyTorch's (default: native)",
     )
     parser.add_argument("--budget", type=positive, metavar="GIB", help="for every workload")
     parser.add_argument("--steps", type=count, metavar="N", help="steps in each phase")
@@ -90,18 +107,20 @@ def choose_plans(
             p for p in workload.phases if whole or f"{workload.name}-{p}" in options.workloads
         ]
         if whole or phases:
-            plans.append(plan_for_card(workload, tuple(phases), card.free_bytes))
+            configured = with_allocator(workload, options.allocator)
+            plans.append(plan_for_card(configured, tuple(phases), card.free_bytes))
     if options.budget:
         return [replace(plan, budget_bytes=int(options.budget * GIB)) for plan in plans]
     return plans
 
 
-def inherited_settings() -> dict[str, str]:
-    return {
+def settings_to_show(options: argparse.Namespace) -> dict[str, str]:
+    inherited = {
         name: value
         for name, value in sorted(os.environ.items())
         if name.startswith("SPILLWAY_") and name not in VARIABLES_SET_BY_MODE
     }
+    return {**inherited, **PYTORCH_ALLOCATORS[options.allocator]}
 
 
 def show_progress(plan: Plan, run: Run) -> None:
@@ -110,22 +129,51 @@ def show_progress(plan: Plan, run: Run) -> None:
     print("; ".join(filter(None, [status, *results, run.detail])), file=sys.stderr)
 
 
+@dataclass
+class Results:
+    options: argparse.Namespace
+    card: Card | None = None
+    scores: list[Score] = field(default_factory=list)
+    scalings: list[scaling.Scaling] = field(default_factory=list)
+
+    def save(self) -> None:
+        if self.options.json:
+            settings = settings_to_show(self.options)
+            text = report.as_json(self.card, settings, self.scores, self.scalings)
+            self.options.json.write_text(text)
+
+    def failures(self) -> list[str]:
+        failures = report.failures_in(self.scores, self.scalings)
+        if not self.scalings and not any(r.results for score in self.scores for r in score.runs):
+            failures.append("no run gave a result")
+        return failures
+
+
+def run_scaling(modes: list[Mode], logs: Path, results: Results) -> None:
+    options = results.options
+    for mode in modes:
+        if mode.name in scaling.MODE_NAMES:
+            measured = scaling.measure(options.library.absolute(), mode, logs, options.timeout)
+            results.scalings.append(measured)
+            results.save()
+    if results.scalings:
+        print(report.scaling_as_text(results.scalings), end="\n\n", flush=True)
+
+
 def run_plans(
-    plans: list[Plan], modes: list[Mode], card: Card, options: argparse.Namespace, logs: Path
-) -> list[Score]:
-    runner = Runner(options.library.resolve(), logs.resolve(), Nvml(card.uuid), options.steps)
-    scores: list[Score] = []
-    for plan in plans:
+    plans: list[Plan], modes: list[Mode], card: Card, logs: Path, results: Results
+) -> None:
+    options = results.options
+    runner = Runner(options.library.resolve(), logs, Nvml(card.uuid), options.steps)
+    for index, plan in enumerate(plans):
         runs = []
         for mode in modes:
             timeout_s = (mode.baseline and options.baseline_timeout) or options.timeout
             runs.append(runner.run(plan, mode, timeout_s))
             show_progress(plan, runs[-1])
-            if options.json:
-                so_far = [*scores, score(plan, runs, card.link_bytes_per_s)]
-                options.json.write_text(report.as_json(card, inherited_settings(), so_far))
-        scores.append(score(plan, runs, card.link_bytes_per_s))
-    return scores
+            results.scores[index:] = [score(plan, runs, card.link_bytes_per_s)]
+            results.save()
+    print(report.as_text(card, settings_to_show(options), results.scores, modes), flush=True)
 
 
 def benchmark(
@@ -141,14 +189,16 @@ def benchmark(
     if options.json:
         options.json.touch()  # a bad path should fail before any GPU time is spent
 
-    card = probe()
-    plans = choose_plans(workloads, options, card)
+    results = Results(options)
+    # The probe needs PyTorch, which the allocations benchmark does not.
+    card = results.card = probe() if set(options.workloads) != {scaling.NAME} else None
     with tempfile.TemporaryDirectory(prefix="spillway-bench-") as scratch:
-        scores = run_plans(plans, modes, card, options, options.logs or Path(scratch))
-    print(report.as_text(card, inherited_settings(), scores, modes), flush=True)
-    failures = [failure for score in scores for failure in score.failures()]
-    if not any(run.results for score in scores for run in score.runs):
-        failures.append("no run gave a result")
+        logs = (options.logs or Path(scratch)).resolve()
+        if scaling.NAME in options.workloads:
+            run_scaling(modes, logs, results)
+        if card:
+            run_plans(choose_plans(workloads, options, card), modes, card, logs, results)
+    failures = results.failures()
     for failure in failures:
         print(f"FAILED: {failure}", file=sys.stderr)
     return 1 if failures else 0

@@ -7,6 +7,7 @@ from .card import Card
 from .catalog import GIB, Mode
 from .event_log import moved_bytes
 from .runner import Run
+from .scaling import Scaling
 from .scoring import Cell, Row, Score
 
 
@@ -85,6 +86,16 @@ def memory_table(scores: list[Score]) -> str:
     return table(["Workload", "Mode", "NVML peak", *totals], lines)
 
 
+def scaling_as_text(scalings: list[Scaling]) -> str:
+    calls = {"Allocation": "allocation_us", "Free": "free_us", "Launch": "launch_us"}
+    lines = [
+        [scaling.mode, f"{costs['live']:,}", *(f"{costs[call]:.2f}" for call in calls.values())]
+        for scaling in scalings
+        for costs in scaling.costs
+    ]
+    return "Microseconds a call.\n\n" + table(["Mode", "Live allocations", *calls], lines)
+
+
 def notes_on(score: Score) -> list[str]:
     name = score.plan.workload.name
     notes = [f"{name} was shrunk with {' '.join(score.plan.flags)}"] if score.plan.flags else []
@@ -114,7 +125,17 @@ def as_text(card: Card, settings: dict[str, str], scores: list[Score], modes: li
     return "\n\n".join(filter(None, sections))
 
 
-def as_json(card: Card, settings: dict[str, str], scores: list[Score]) -> str:
+def failures_in(scores: list[Score], scalings: list[Scaling]) -> list[str]:
+    return [failure for score in scores for failure in score.failures()] + [
+        f"allocations under {scaling.mode}: {scaling.failure}"
+        for scaling in scalings
+        if scaling.failure
+    ]
+
+
+def as_json(
+    card: Card | None, settings: dict[str, str], scores: list[Score], scalings: list[Scaling]
+) -> str:
     runs = [
         asdict(run)
         | {"mode": run.mode.name, "workload": score.plan.workload.name, "flags": score.plan.flags}
@@ -122,10 +143,11 @@ def as_json(card: Card, settings: dict[str, str], scores: list[Score]) -> str:
         for run in score.runs
     ]
     report = {
-        "card": asdict(card),
+        "card": card and asdict(card),
         "settings": settings,
         "rows": [asdict(row) for score in scores for row in score.rows],
         "runs": runs,
-        "failures": [failure for score in scores for failure in score.failures()],
+        "allocations": [asdict(scaling) for scaling in scalings],
+        "failures": failures_in(scores, scalings),
     }
     return json.dumps(report, indent=1) + "\n"

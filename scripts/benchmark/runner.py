@@ -48,6 +48,23 @@ def reason_to_skip(plan: Plan, mode: Mode) -> str | None:
     return None
 
 
+def environment(library: Path, mode: Mode, budget_bytes: int, log: Path) -> dict[str, str]:
+    variables = {k: v for k, v in os.environ.items() if k not in VARIABLES_SET_BY_MODE}
+    if not mode.preloaded:
+        return variables
+    preload = [*variables.get("LD_PRELOAD", "").split(), str(library)]
+    return {
+        "SPILLWAY_CONFIG": os.devnull,  # the user's own file must not colour the figures
+        **variables,
+        "LD_PRELOAD": ":".join(preload),
+        "SPILLWAY_VRAM": str(budget_bytes) if mode.policy else "auto",
+        "SPILLWAY_POLICY": mode.policy or "learned",
+        "SPILLWAY_OVERLAP": mode.overlap,
+        "SPILLWAY_LOG": str(log),
+        "SPILLWAY_LOG_SIZE": "2G",
+    }
+
+
 def collect_results(output: IO[str], results: dict[str, Event]) -> None:
     for line in output:
         if (result := parse_object(line)) and "workload" in result:
@@ -94,33 +111,17 @@ class Runner:
             command += ["--offload", str(plan.budget_bytes / GIB * OFFLOAD_WEIGHT_SHARE)]
         return command
 
-    def _environment(self, plan: Plan, mode: Mode, log: Path) -> dict[str, str]:
-        variables = {k: v for k, v in os.environ.items() if k not in VARIABLES_SET_BY_MODE}
-        if not mode.preloaded:
-            return variables
-        preload = [*variables.get("LD_PRELOAD", "").split(), str(self.library)]
-        return {
-            "SPILLWAY_CONFIG": os.devnull,  # the user's own file must not colour the figures
-            **variables,
-            **plan.workload.environment,
-            "LD_PRELOAD": ":".join(preload),
-            "SPILLWAY_VRAM": str(plan.budget_bytes) if mode.policy else "auto",
-            "SPILLWAY_POLICY": mode.policy or "learned",
-            "SPILLWAY_OVERLAP": mode.overlap,
-            "SPILLWAY_LOG": str(log),
-            "SPILLWAY_LOG_SIZE": "2G",
-        }
-
     def _watch(self, plan: Plan, mode: Mode, log: Path, timeout_s: float) -> Run:
         run = Run(mode, "finished")
         sampler = PeakSampler(self.memory)
         errors_path = log.with_suffix(".stderr")
+        variables = environment(self.library, mode, plan.budget_bytes, log)
         started = time.monotonic()
         with (
             errors_path.open("w") as errors,
             subprocess.Popen(
                 self._command(plan, mode),
-                env=self._environment(plan, mode, log),
+                env={**variables, **plan.workload.environment},
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 text=True,

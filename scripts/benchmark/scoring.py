@@ -66,7 +66,7 @@ def score_row(name: str, plan: Plan, runs: list[Run], link_bytes_per_s: float) -
 
     link_bound_s = floor_s = None
     if peak is not None:
-        must_cross = float(max(peak - plan.budget_bytes, 0))
+        must_cross = max(min(peak, plan.workload.used_gib * GIB) - plan.budget_bytes, 0)
         if name in plan.workload.read_gib:
             must_cross = min(must_cross, plan.workload.read_gib[name] * GIB)
         link_bound_s = must_cross / link_bytes_per_s

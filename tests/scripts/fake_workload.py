@@ -34,6 +34,7 @@ for index, phase in enumerate(phases):
         "step_s": STEP_S[mode],
         "digest": "bad" if "digest" in faults else phase,
         "overlap": os.environ.get("SPILLWAY_OVERLAP"),
+        "allocator": [os.environ.get(n) for n in ("PYTORCH_CUDA_ALLOC_CONF", "SPILLWAY_SIZE")],
     }
     print("a line that is no result")
     print(json.dumps(result), flush=True)

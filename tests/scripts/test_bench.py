@@ -37,6 +37,7 @@ class BenchTest(unittest.TestCase):
         self.logs = Path(folder.name, "logs")
         report = Path(folder.name, "report.json")
         files = ["--library", harmless_library(), "--json", str(report), "--logs", str(self.logs)]
+        arguments = ("--workloads", workload.name, *arguments)
         output = io.StringIO()
         with (
             mock.patch.dict(os.environ, FAKE_FAULTS=faults),
@@ -47,7 +48,7 @@ class BenchTest(unittest.TestCase):
         ):
             status = main([*files, *arguments], [workload], lambda: card)
         self.output = output.getvalue()
-        self.report = json.loads(report.read_text()) if report.exists() else {"rows": []}
+        self.report = json.loads(report.read_text()) if status != 2 else {"rows": []}
         self.rows = {row["name"]: row for row in self.report["rows"]}
         return status
 
@@ -102,6 +103,46 @@ class BenchTest(unittest.TestCase):
         self.bench("--modes", "fits", workload=replace(FAKE, read_gib={"fake-large": 1}))
         self.assertEqual(self.rows["fake-large"]["link_bound_s"], 0.1)
 
+    def test_a_pool_is_bound_by_the_part_that_is_used(self):
+        self.bench("--modes", "fits", workload=replace(FAKE, used_gib=13))
+        self.assertEqual([row["link_bound_s"] for row in self.rows.values()], [0.4, 0.5])
+
+    def test_another_allocator_applies_to_every_run_of_a_pytorch_workload(self):
+        for modules, expected in (
+            (("torch",), ["backend:cudaMallocAsync", "max"]),
+            ((), [None] * 2),
+        ):
+            workload = replace(FAKE, modules=modules)
+            self.bench("--modes", "resident,learned", "--allocator", "async", workload=workload)
+            seen = [run["results"]["fake-small"]["allocator"] for run in self.report["runs"]]
+            self.assertEqual(seen, [expected] * 2)
+
+    def bench_allocations(self, script):
+        """Runs a shell script in place of the program, on a machine where a probe would fail."""
+        with tempfile.TemporaryDirectory() as build:
+            library, demo = Path(build, "libharmless.so"), Path(build, "demo")
+            library.symlink_to(harmless_library())
+            demo.mkdir()
+            (demo / "kernels.fatbin").touch()
+            (demo / "live_allocations").write_text(f"#!/bin/sh\n{script}\n")
+            (demo / "live_allocations").chmod(0o755)
+            return self.bench("--workloads", "allocations", "--library", str(library), card=None)
+
+    def test_allocations_are_timed_bare_fitting_and_under_pressure(self):
+        costs = '{"live": %s, "allocation_us": 1, "free_us": 2, "launch_us": 3}'
+        summary = '{"event": "summary", "peak_host_bytes": 1}'
+        script = f"printf '{costs}\\n' $2 $3; echo '{summary}' >${{SPILLWAY_LOG:-/dev/null}}"
+        self.assertEqual(self.bench_allocations(script), 0)
+        modes = [scaling["mode"] for scaling in self.report["allocations"]]
+        self.assertEqual(modes, ["resident", "fits", "learned"])
+        self.assertRegex(self.output, r"learned +\| 100,000 +\| 1.00 +\| 2.00 +\| 3.00")
+
+    def test_allocations_fail_if_they_crash_or_are_not_paged(self):
+        self.assertEqual(self.bench_allocations("echo no GPU >&2; exit 1"), 1)
+        self.assertIn("allocations under resident: status 1: no GPU", self.output)
+        self.assertEqual(self.bench_allocations("true"), 1)
+        self.assertIn("allocations under learned: not paged", self.output)
+
     def test_on_a_small_card_only_paged_runs_are_tried(self):
         card = replace(CARD, free_bytes=8 * GIB)
         self.assertEqual(self.bench("--modes", "resident,learned", card=card), 0)
@@ -115,6 +156,7 @@ class BenchTest(unittest.TestCase):
 
     def test_bad_arguments_exit_2(self):
         self.assertEqual(self.bench("--library", "/no/such/library.so"), 2)
+        self.assertEqual(self.bench("--workloads", "allocations"), 2)
         for arguments in (("--modes", "best"), ("--workloads", ""), ("--steps", "0")):
             with self.subTest(arguments), self.assertRaises(SystemExit) as exited:
                 self.bench(*arguments)
