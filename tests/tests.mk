@@ -65,6 +65,10 @@ $(BUILD)/tests/libchain%.so: tests/loading/chain.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) -DLINK=$* -shared $< -o $@ -Wl,-soname,$(@F) -ldl
 
+$(BUILD)/tests/libsmall_cgroup.so: tests/driver/preload/small_cgroup.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) -shared $< -o $@
+
 $(BUILD)/tests/dlsym_probe: tests/loading/dlsym_probe.cpp $(foreach n,1 2 3 4,$(BUILD)/tests/libchain$(n).so)
 	$(COMPILE) $< -o $@ -Wl,--no-as-needed,-rpath,'$$ORIGIN' -L$(@D) -lchain1 -lchain2 -ldl
 
@@ -77,7 +81,7 @@ $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kern
 
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
-sim-tests: all sanitized-tests $(BUILD)/tests/dlsym_probe
+sim-tests: all sanitized-tests $(BUILD)/tests/dlsym_probe $(BUILD)/tests/libsmall_cgroup.so
 gpu-tests: $(BUILD)/libspillway.so $(addprefix $(BUILD)/tests/,driver dlsym_probe runtime_static runtime_shared)
 
 # Uses every core, unless the caller chose a number of jobs.

@@ -34,12 +34,6 @@ std::vector<std::string> environment_for(const Child& child, const ScratchFolder
   return entries;
 }
 
-std::vector<char*> c_strings(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  std::ranges::transform(strings, pointers.begin(), [](auto& text) { return text.data(); });
-  return pointers;
-}
-
 int spawn_and_wait(const Child& child, const ScratchFolder& scratch) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -54,14 +48,7 @@ int spawn_and_wait(const Child& child, const ScratchFolder& scratch) {
   const int error = posix_spawnp(&process, command.front().c_str(), &actions, nullptr,
                                  c_strings(command).data(), c_strings(environment).data());
   posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) return 127;
-  const auto deadline = std::chrono::steady_clock::now() + kTimeLimit;
-  int status = 0;
-  while (waitpid(process, &status, WNOHANG) == 0) {
-    if (std::chrono::steady_clock::now() > deadline) kill(process, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  return error == 0 ? wait_for_exit(process) : 127;
 }
 
 LogLine parse_log_line(const std::string& text) {
@@ -70,11 +57,18 @@ LogLine parse_log_line(const std::string& text) {
   LogLine line{json.value("event", "malformed"), {}};
   for (const auto& [key, value] : json.items()) {
     if (value.is_number_unsigned()) line.numbers[key] = value;
-    if (value.is_string() && value.get<std::string>().starts_with("0x")) {
-      line.numbers[key] = std::stoull(value.get<std::string>(), nullptr, 16);
-    }
+    if (!value.is_string()) continue;
+    const std::string& words = line.texts[key] = value;
+    if (words.starts_with("0x")) line.numbers[key] = std::stoull(words, nullptr, 16);
   }
   return line;
+}
+
+std::vector<LogLine> read_log(const std::filesystem::path& path) {
+  std::vector<LogLine> log;
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) log.push_back(parse_log_line(line));
+  return log;
 }
 
 std::string report_on(const Child& child, const Outcome& outcome) {
@@ -94,6 +88,27 @@ std::string report_on(const Child& child, const Outcome& outcome) {
 
 }  // namespace
 
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](auto& text) { return text.data(); });
+  return pointers;
+}
+
+int wait_for_exit(pid_t process) {
+  const auto deadline = std::chrono::steady_clock::now() + kTimeLimit;
+  int status = 0;
+  while (waitpid(process, &status, WNOHANG) == 0) {
+    if (std::chrono::steady_clock::now() > deadline) kill(process, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+bool LogLine::moves(const LogLine& allocation) const {
+  if (event != "evict" && event != "fetch" && event != "prefetch") return false;
+  return numbers.at("address") - allocation.numbers.at("address") < allocation.numbers.at("bytes");
+}
+
 Child Child::with(const Variables& more) const {
   Child changed = *this;
   for (const auto& [name, value] : more) changed.variables[name] = value;
@@ -111,6 +126,12 @@ std::uint64_t Outcome::events(const std::string& event) const {
   return std::ranges::count(log, event, &LogLine::event);
 }
 
+std::vector<LogLine> Outcome::all(const std::string& event) const {
+  std::vector<LogLine> lines = log;
+  std::erase_if(lines, [&](const LogLine& line) { return line.event != event; });
+  return lines;
+}
+
 std::uint64_t Outcome::lines_with(const std::string& text) const {
   std::istringstream lines(err);
   std::uint64_t count = 0;
@@ -126,8 +147,10 @@ Outcome run(const Child& child) {
   outcome.status = spawn_and_wait(child, scratch);
   outcome.out = scratch.read("out");
   outcome.err = scratch.read("err");
-  std::ifstream log(scratch.path("log"));
-  for (std::string line; std::getline(log, line);) outcome.log.push_back(parse_log_line(line));
+  outcome.log = read_log(scratch.path("log"));
+  for (const auto& file : std::filesystem::directory_iterator(scratch.root())) {
+    if (file.path().extension().string().starts_with(".pid")) outcome.partner_log = read_log(file);
+  }
   outcome.report = report_on(child, outcome);
   return outcome;
 }

@@ -1,6 +1,8 @@
 // Runs a process with an environment of its own and a time limit, and gathers what it left.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <map>
 #include <string>
@@ -21,18 +23,30 @@ struct Child {
 struct LogLine {
   std::string event;
   std::map<std::string, std::uint64_t> numbers;
+  std::map<std::string, std::string> texts;
+
+  // Whether the line is a move of a page of that allocation.
+  [[nodiscard]] bool moves(const LogLine& allocation) const;
 };
 
 struct Outcome {
   int status = -1;  // as a shell gives it
   std::string out, err;
   std::vector<LogLine> log;
+  std::vector<LogLine> partner_log;  // of a process that the child started
   std::string report;  // for a failure's message: how to run it again, and what it printed
 
   [[nodiscard]] std::uint64_t summary(const std::string& field) const;
   [[nodiscard]] std::uint64_t events(const std::string& event) const;
+  [[nodiscard]] std::vector<LogLine> all(const std::string& event) const;
   [[nodiscard]] std::uint64_t lines_with(const std::string& text) const;  // on stderr
 };
+
+// The words as a null-terminated array, for exec.
+std::vector<char*> c_strings(std::vector<std::string>& strings);
+
+// As a shell gives it. A process that takes too long is killed.
+int wait_for_exit(pid_t process);
 
 Outcome run(const Child& child);
 std::vector<Outcome> run_all(const std::vector<Child>& children);

@@ -72,6 +72,15 @@ TEST_CASE("a failed cuMemSetAccess is rolled back", "[sim]") {
 }
 TEST_CASE("a failed cuMemUnmap is rolled back", "[sim]") { check_each_failure("cuMemUnmap"); }
 TEST_CASE("a failed copy is rolled back", "[sim]") { check_each_failure("cuMemcpyAsync"); }
+TEST_CASE("a failed cuMemAddressReserve is rolled back", "[sim][plain]") {
+  check_each_failure("cuMemAddressReserve");
+}
+TEST_CASE("a failed cuEventCreate is rolled back", "[sim][plain]") {
+  check_each_failure("cuEventCreate");
+}
+TEST_CASE("a failed cuEventRecord is rolled back", "[sim][plain]") {
+  check_each_failure("cuEventRecord");
+}
 TEST_CASE("a failed launch is rolled back", "[sim]") { check_each_failure("cuLaunchKernel"); }
 
 PROGRAM(fault_while_paging) {

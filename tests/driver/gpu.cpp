@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "tests/driver/files.hpp"
+#include "tests/driver/resolve.hpp"
 
 namespace {
 
@@ -25,10 +26,20 @@ Gpu::Gpu(CUcontext current) : context_(current) {
   // by themselves.
   for (const char* name :
        {"fill_words", "step_words", "step_span", "mix_words", "sum_words", "store_address",
-        "step_through_table", "step_through_global", "copy_from_texture", "signal_wait_step"}) {
+        "step_through_table", "step_through_global", "copy_from_texture", "signal_wait_step",
+        "step_list", "store_in_global", "mix_from_global", "mix_from_constant",
+        "step_through_disguise", "serve_requests"}) {
     MUST(cuModuleGetFunction(&functions_[name], module_, name));
     MUST(cuFuncLoad(functions_[name]));
   }
+}
+
+Gpu gpu_with_own_context() {
+  CUcontext context = nullptr;
+  MUST(cuInit(0));
+  MUST(
+      resolved<CUresult (*)(CUcontext*, unsigned, CUdevice)>("cuCtxCreate", 11030)(&context, 0, 0));
+  return Gpu(context);
 }
 
 CUstream new_stream(unsigned flags) {
@@ -59,6 +70,15 @@ void Array::step(std::uint32_t salt, CUstream stream) {
 
 void Array::expect_step(std::uint32_t salt) {
   for (std::uint32_t& word : expected) word = stepped(word, salt);
+}
+
+void Array::mix(const Array& from, CUstream stream) {
+  gpu->launch("mix_words", stream, address, from.address, words());
+  expect_mix(from);
+}
+
+void Array::expect_mix(const Array& from) {
+  std::ranges::transform(expected, from.expected, expected.begin(), stepped);
 }
 
 void Array::verify(CUstream stream, Place place) const {

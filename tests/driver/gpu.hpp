@@ -40,6 +40,9 @@ class Gpu {
   std::map<std::string, CUfunction> functions_;
 };
 
+// In a new context that is not the primary one.
+Gpu gpu_with_own_context();
+
 CUstream new_stream(unsigned flags = CU_STREAM_NON_BLOCKING);
 CUdeviceptr device_memory(std::uint64_t bytes);
 
@@ -57,12 +60,17 @@ Element* pinned_memory(std::uint64_t count) {
 struct Array {
   // Allocates it, unless given an address, and fills it with a kernel.
   Array(const Gpu& owner, std::uint64_t size, CUstream stream = nullptr, CUdeviceptr at = 0);
+  // Memory that is already filled.
+  Array(const Gpu& owner, CUdeviceptr at, std::vector<std::uint32_t> contents)
+      : gpu(&owner), address(at), expected(std::move(contents)) {}
 
   [[nodiscard]] std::uint64_t words() const { return expected.size(); }
   [[nodiscard]] std::uint64_t bytes() const { return words() * sizeof(std::uint32_t); }
 
   void step(std::uint32_t salt, CUstream stream = nullptr);
   void expect_step(std::uint32_t salt);
+  void mix(const Array& from, CUstream stream = nullptr);
+  void expect_mix(const Array& from);
   void verify(CUstream stream = nullptr, Place place = Place::current()) const;
 
   const Gpu* gpu;
@@ -72,6 +80,7 @@ struct Array {
 
 // Arrays that are used in turn, as a model's layers are.
 struct Arrays {
+  Arrays() = default;
   Arrays(const Gpu& gpu, int count, std::uint64_t bytes_each, CUstream stream = nullptr);
 
   void step(int rounds, CUstream stream = nullptr);

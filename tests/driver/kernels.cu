@@ -18,9 +18,14 @@ __device__ void step_all(uint32_t* data, uint64_t count, uint32_t salt) {
   for_each_index(count, [=](uint64_t i) { data[i] = stepped(data[i], salt); });
 }
 
+__device__ void mix_all(uint32_t* to, const uint32_t* from, uint64_t count) {
+  for_each_index(count, [=](uint64_t i) { to[i] = stepped(to[i], from[i]); });
+}
+
 }  // namespace
 
 __device__ uint32_t* global_target;
+__constant__ uint32_t* constant_target;
 
 extern "C" {
 
@@ -35,7 +40,7 @@ __global__ void step_words(uint32_t* data, uint64_t count, uint32_t salt) {
 __global__ void step_span(WordSpan span) { step_all(span.end - span.count, span.count, span.salt); }
 
 __global__ void mix_words(uint32_t* to, const uint32_t* from, uint64_t count) {
-  for_each_index(count, [=](uint64_t i) { to[i] = stepped(to[i], from[i]); });
+  mix_all(to, from, count);
 }
 
 __global__ void sum_words(const uint32_t* data, uint64_t count, uint32_t* total) {
@@ -53,6 +58,35 @@ __global__ void step_through_table(uint32_t* const* table, uint32_t entry, uint6
 
 __global__ void step_through_global(uint64_t count, uint32_t salt) {
   step_all(global_target, count, salt);
+}
+
+__global__ void store_in_global(uint32_t* address) { global_target = address; }
+
+__global__ void mix_from_global(uint32_t* to, uint64_t count) { mix_all(to, global_target, count); }
+
+__global__ void mix_from_constant(uint32_t* to, uint64_t count) {
+  mix_all(to, constant_target, count);
+}
+
+__global__ void step_list(ListNode* node, uint64_t count, uint32_t salt) {
+  for (; node != nullptr; node = node->next) {
+    step_all(reinterpret_cast<uint32_t*>(node + 1), count, salt);
+  }
+}
+
+__global__ void step_through_disguise(const uint64_t* table, uint32_t entry, uint64_t mask,
+                                      uint64_t count, uint32_t salt) {
+  step_all(reinterpret_cast<uint32_t*>(table[entry] ^ mask), count, salt);
+}
+
+// Stays on the GPU, and steps its data once for each request that is posted.
+__global__ void serve_requests(const volatile uint32_t* posted, uint32_t requests, uint32_t* data,
+                               uint64_t count) {
+  for (uint32_t served = 0; served < requests; ++served) {
+    while (threadIdx.x == 0 && *posted <= served) __nanosleep(100000);
+    __syncthreads();
+    step_all(data, count, served);
+  }
 }
 
 __global__ void copy_from_texture(uint32_t* to, unsigned long long texture, uint64_t count) {

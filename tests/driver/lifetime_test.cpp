@@ -1,23 +1,17 @@
-// Contexts, devices and processes come and go while pages are moving.
+// Contexts and processes come and go while pages are moving.
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 
 #include "tests/driver/churn.hpp"
-#include "tests/driver/resolve.hpp"
+#include "tests/driver/frames.hpp"
+#include "tests/driver/pools.hpp"
+#include "tests/driver/pressure.hpp"
 #include "tests/driver/setups.hpp"
 #include "tests/driver/simulator.hpp"
 
 namespace {
-
-Gpu gpu_with_own_context() {
-  CUcontext context = nullptr;
-  MUST(cuInit(0));
-  MUST(
-      resolved<CUresult (*)(CUcontext*, unsigned, CUdevice)>("cuCtxCreate", 11030)(&context, 0, 0));
-  return Gpu(context);
-}
 
 int status_of_fork(void (*in_child)()) {
   const pid_t child = fork();
@@ -53,6 +47,46 @@ TEST_CASE("destroying or resetting or releasing a context frees all that it held
             });
 }
 
+// Handles and pool memory belong to no context.
+PROGRAM(keep_handles_and_pools_past_context) {
+  const Gpu first = argument == "destroy" ? gpu_with_own_context() : Gpu();
+  CUmemoryPool pool = new_pool();
+  const Mapping mapping(new_frame(Tier::device, 8 * kMiB), 8 * kMiB);
+  Arrays kept;
+  for (int i = 0; i < 4; ++i)
+    kept.each.emplace_back(first, kTouchedBytes, nullptr, pool_memory(pool, 2 * kMiB, nullptr));
+  const Arrays pooled = kept;
+  kept.each.emplace_back(first, mapping.bytes, nullptr, mapping.address);
+  pressure(first).step(1);
+  kept.step(1);
+  MUST(cuCtxSynchronize());
+  MUST(argument == "destroy" ? cuCtxDestroy(first.context()) : cuDevicePrimaryCtxReset(0));
+
+  const Gpu second;
+  for (Array& array : kept.each) array.gpu = &second;
+  pressure(second).step(1);
+  kept.step(1);
+  kept.verify();
+  pooled.free();
+  mapping.free();
+  MUST(cuMemPoolDestroy(pool));
+  MUST(cuDevicePrimaryCtxReset(0));
+  expect_driver_holds_nothing();
+}
+
+TEST_CASE("driver: handles and pool memory outlive their context", "[plain]") {
+  check_all({bare(keep_handles_and_pools_past_context, "destroy"),
+             bare(keep_handles_and_pools_past_context, "reset")});
+}
+
+TEST_CASE("paged handles and pool memory outlive a destroyed context", "[plain]") {
+  check_tight(tight(keep_handles_and_pools_past_context, "destroy"));
+}
+
+TEST_CASE("paged handles and pool memory outlive a reset") {
+  check_tight(tight(keep_handles_and_pools_past_context, "reset"));
+}
+
 PROGRAM(outlive_another_context) {
   const Gpu survivor;
   Arrays kept(survivor, 5, 4 * kMiB);
@@ -66,40 +100,6 @@ PROGRAM(outlive_another_context) {
 
 TEST_CASE("one context's data outlives another context on the same device") {
   check(paged(outlive_another_context));
-}
-
-PROGRAM(work_across_devices) {
-  const Gpu first(0);
-  Arrays early = twice_the_budget(first);
-  MUST(cuCtxSynchronize());
-  const Gpu second(1);
-  MUST(cuCtxEnablePeerAccess(first.context(), 0));
-  Arrays own = twice_the_budget(second);
-  first.make_current();
-  Arrays late(first, 2, 4 * kMiB);
-  MUST(cuCtxSynchronize());
-  for (Arrays* remote : {&early, &late}) {
-    // The owner keeps its pages moving while the peer reads them.
-    first.make_current();
-    const Churn churn(first);
-    second.make_current();
-    for (std::size_t i = 0; i < remote->each.size(); ++i) {
-      const Array& from = remote->each[i];
-      Array& to = own.each[i];
-      second.launch("mix_words", nullptr, to.address, from.address, to.words());
-      std::ranges::transform(to.expected, from.expected, to.expected.begin(), stepped);
-    }
-    MUST(cuMemcpyPeer(own.each.back().address, second.context(), remote->each.front().address,
-                      first.context(), 4 * kMiB));
-    own.each.back().expected = remote->each.front().expected;
-    own.verify();
-  }
-}
-
-TEST_CASE("two devices page while one reads the other's memory", "[sim]") {
-  const Variables two = {{"SPILLWAY_SIM_DEVICES", "2"}};
-  check(bare(work_across_devices).with(two));
-  check_all(in_moving_modes(paged(work_across_devices).with(two)), evicted_and_fetched);
 }
 
 PROGRAM(fork_while_paging) {

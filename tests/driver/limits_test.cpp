@@ -1,6 +1,8 @@
 // The sizes that a program is told, and what happens at each limit.
+#include "tests/driver/files.hpp"
 #include "tests/driver/gpu.hpp"
 #include "tests/driver/setups.hpp"
+#include "tests/driver/simulator.hpp"
 
 namespace {
 
@@ -44,6 +46,22 @@ TEST_CASE("past SPILLWAY_HOST comes out-of-memory with one message and old data 
     CHECK(outcome.summary("peak_allocated_bytes") > kBudget);
     CHECK(outcome.summary("peak_host_bytes") <= 32 * kMiB);
     CHECK(outcome.lines_with("SPILLWAY_HOST") == 1);
+  });
+}
+
+PROGRAM(run_out_in_cgroup) {
+  run_out_of_memory.body("");
+  EXPECT_AT_MOST(spillway_sim_counter("peak_host_bytes"), 32 * kMiB);
+}
+
+TEST_CASE("a small memory cgroup gives out-of-memory within its limit and old data whole",
+          "[sim][plain]") {
+  const std::string preloads = built("libspillway.so") + ":" + built("tests/libsmall_cgroup.so");
+  const Child child = tight(run_out_in_cgroup).with({{"LD_PRELOAD", preloads}});
+  // A setting that promises more than the cgroup has must not be believed.
+  check_all({child, child.with({{"SPILLWAY_HOST", "1G"}})}, [](const Outcome& outcome) {
+    CHECK(outcome.summary("peak_allocated_bytes") >= 2 * kTightBudget);
+    CHECK(outcome.events("out_of_memory") > 0);
   });
 }
 

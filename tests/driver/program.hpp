@@ -50,6 +50,9 @@ void show(std::uint64_t actual, const char* text);
 // Ends the program if the call fails.
 #define MUST(...) must_succeed(__VA_ARGS__, #__VA_ARGS__)
 
+// Only prints the value: for answers that NVIDIA does not document, which two runs must share.
+#define SHOW(...) show(__VA_ARGS__, #__VA_ARGS__)
+
 // Also prints the value, so that two runs can be compared even where the expectation is wrong.
 #define OBSERVE(actual, expected)              \
   do {                                         \

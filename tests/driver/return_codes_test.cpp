@@ -1,31 +1,14 @@
 // The program cannot tell: bad calls and queries get the bare driver's answers.
-#include <sstream>
 #include <thread>
 
 #include "tests/driver/gpu.hpp"
+#include "tests/driver/pointer_attribute.hpp"
 #include "tests/driver/setups.hpp"
 
 namespace {
 
 constexpr auto kInvalid = CUDA_ERROR_INVALID_VALUE;
 constexpr CUdeviceptr kNeverAllocated = 0x12345000;
-
-void check_same_as_bare(const Program& program) {
-  const auto outcomes = run_all(
-      {bare(program), paged(program), paged(program).with({{"SPILLWAY_POLICY", "first-fit"}})});
-  REQUIRE_FALSE(outcomes[0].out.empty());
-  for (std::size_t i = 1; i < outcomes.size(); ++i) {
-    INFO(outcomes[i].report);
-    CHECK(outcomes[i].status == outcomes[0].status);
-    CHECK(outcomes[i].events("alloc") > 0);
-    std::istringstream bare_lines(outcomes[0].out);
-    std::istringstream paged_lines(outcomes[i].out);
-    for (std::string bare_line, paged_line; std::getline(bare_lines, bare_line);) {
-      std::getline(paged_lines, paged_line);
-      CHECK(paged_line == bare_line);
-    }
-  }
-}
 
 void observe_unready_calls(CUresult expected) {
   CUdeviceptr address = 0;
@@ -81,17 +64,6 @@ void observe_bad_work(const Gpu& gpu) {
   OBSERVE(cuLaunchKernel(step, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr), kInvalid);
   OBSERVE(cuGraphLaunch(nullptr, nullptr), kInvalid);
   array.verify();
-}
-
-template <typename Value>
-Value pointer_attribute(CUpointer_attribute attribute, CUdeviceptr address) {
-  Value alone{};
-  Value listed{};
-  void* out = &listed;
-  EXPECT_EQUAL(cuPointerGetAttribute(&alone, attribute, address), CUDA_SUCCESS);
-  EXPECT_EQUAL(cuPointerGetAttributes(1, &attribute, &out, address), CUDA_SUCCESS);
-  EXPECT(alone == listed);
-  return alone;
 }
 
 void observe_allocation(const Gpu& gpu, const Array& array) {

@@ -43,6 +43,11 @@ Child paged(const Program& program, const std::string& argument) {
       .with({{"SPILLWAY_VRAM", std::to_string(kBudget / kMiB) + "M"}, {"SPILLWAY_PAGE", "2M"}});
 }
 
+Child tight(const Program& program, const std::string& argument) {
+  return paged(program, argument)
+      .with({{"SPILLWAY_VRAM", std::to_string(kTightBudget / kMiB) + "M"}});
+}
+
 std::vector<Child> in_moving_modes(const Child& child) {
   std::vector children = {in_mode(child, "learned", "allocations"), in_mode(child, "lru", "off")};
   if (sanitized()) return children;
@@ -64,6 +69,38 @@ void check_all(const std::vector<Child>& children, const Verdict& verdict) {
     CHECK(outcome.status == 0);
     if (outcome.status == 0 && verdict) verdict(outcome);
   }
+}
+
+void check_same_as_bare(const Program& program) {
+  const auto outcomes = run_all(
+      {bare(program), paged(program), paged(program).with({{"SPILLWAY_POLICY", "first-fit"}})});
+  REQUIRE_FALSE(outcomes[0].out.empty());
+  for (std::size_t i = 1; i < outcomes.size(); ++i) {
+    INFO(outcomes[i].report);
+    CHECK(outcomes[i].status == outcomes[0].status);
+    CHECK(outcomes[i].events("alloc") > 0);
+    std::istringstream bare_lines(outcomes[0].out);
+    std::istringstream paged_lines(outcomes[i].out);
+    for (std::string bare_line, paged_line; std::getline(bare_lines, bare_line);) {
+      std::getline(paged_lines, paged_line);
+      CHECK(paged_line == bare_line);
+    }
+  }
+}
+
+void check_tight(const Child& child, const Verdict& verdict) {
+  std::vector children = {in_mode(child, "lru", "allocations")};
+  if (!sanitized()) children.push_back(in_mode(child, "learned", "allocations"));
+  check_all(children, [&](const Outcome& outcome) {
+    CHECK(outcome.summary("peak_allocated_bytes") >= 2 * kTightBudget);
+    CHECK(outcome.summary("evictions") > 0);
+    if (verdict) verdict(outcome);
+  });
+}
+
+void freed_everything(const Outcome& outcome) {
+  CHECK(outcome.events("free") == outcome.events("alloc"));
+  CHECK(outcome.events("unpaged_free") == outcome.events("unpaged_alloc"));
 }
 
 void evicted_and_fetched(const Outcome& outcome) {

@@ -7,6 +7,7 @@
 #include "tests/driver/child.hpp"
 
 inline constexpr std::uint64_t kBudget = 24 * kMiB;
+inline constexpr std::uint64_t kTightBudget = 12 * kMiB;
 
 bool sanitized();
 
@@ -15,6 +16,9 @@ Child preloaded(const Program& program, const std::string& argument = "");
 
 // Preloaded, with kBudget and the smallest pages.
 Child paged(const Program& program, const std::string& argument = "");
+
+// The same with kTightBudget, under which a program needs less data and less time.
+Child tight(const Program& program, const std::string& argument = "");
 
 // Each policy that moves pages, with each overlap mode. Sanitized builds are slow, so there each
 // policy and each mode appears once.
@@ -29,5 +33,12 @@ inline void check(const Child& child, const Verdict& verdict = nullptr) {
   check_all({child}, verdict);
 }
 
+// Under each moving policy, the child must allocate twice kTightBudget and have pages evicted.
+void check_tight(const Child& child, const Verdict& verdict = nullptr);
+
+// Paged, the program must print what it prints bare.
+void check_same_as_bare(const Program& program);
+
+void freed_everything(const Outcome& outcome);
 void evicted_and_fetched(const Outcome& outcome);
 void moved_nothing(const Outcome& outcome);

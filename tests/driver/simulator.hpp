@@ -17,3 +17,9 @@ inline void expect_driver_holds_nothing() {
     expect_equal(spillway_sim_counter(gauge), 0, gauge);
   }
 }
+
+// Ends a program that has freed all that the primary context does not own.
+inline void release_context_and_expect_no_leak() {
+  MUST(cuDevicePrimaryCtxRelease(0));
+  expect_driver_holds_nothing();
+}

@@ -1,5 +1,6 @@
 // The simulated driver must catch what it is there to catch.
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -73,4 +74,24 @@ PROGRAM(second_allocation_fails) {
 
 TEST_CASE("simulator: a variable fails the chosen call", "[sim]") {
   check(bare(second_allocation_fails).with({{"SPILLWAY_SIM_FAIL", "cuMemAlloc_v2:2:999"}}));
+}
+
+PROGRAM(hold_frame_by_descriptor) {
+  const Gpu gpu;
+  const auto frame = shareable_frame(kFrameBytes);
+  int descriptor = -1;
+  MUST(export_frame(&descriptor, frame));
+  MUST(cuMemRelease(frame));
+  EXPECT_EQUAL(spillway_sim_counter("device_bytes"), kFrameBytes);
+  close(descriptor);
+  EXPECT_EQUAL(spillway_sim_counter("device_bytes"), 0);
+
+  const rlimit few_descriptors{32, 32};
+  setrlimit(RLIMIT_NOFILE, &few_descriptors);
+  for (int i = 0; i < 100; ++i) shareable_frame(kFrameBytes);
+}
+
+TEST_CASE("simulator: a descriptor keeps a frame alive and only an export costs one",
+          "[sim][plain]") {
+  check(bare(hold_frame_by_descriptor));
 }

@@ -7,6 +7,7 @@
 
 #define __global__
 #define __device__
+#define __constant__
 #define __host__
 
 struct GridIndex {

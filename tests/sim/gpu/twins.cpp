@@ -59,6 +59,12 @@ const Twin* find_twin(std::string_view name) {
                             SIM_TWIN(store_address),
                             SIM_TWIN(step_through_table),
                             SIM_TWIN(step_through_global),
+                            SIM_TWIN(store_in_global),
+                            SIM_TWIN(mix_from_global),
+                            SIM_TWIN(mix_from_constant),
+                            SIM_TWIN(step_list),
+                            SIM_TWIN(step_through_disguise),
+                            SIM_TWIN(serve_requests),
                             SIM_TWIN(copy_from_texture),
                             SIM_TWIN(signal_wait_step)};
 #undef SIM_TWIN
@@ -69,8 +75,9 @@ const Twin* find_twin(std::string_view name) {
 }
 
 std::span<std::byte> find_twin_global(std::string_view name) {
-  if (name != "global_target") return {};
-  return std::as_writable_bytes(std::span(&global_target, 1));
+  if (name == "global_target") return std::as_writable_bytes(std::span(&global_target, 1));
+  if (name == "constant_target") return std::as_writable_bytes(std::span(&constant_target, 1));
+  return {};
 }
 
 }  // namespace sim
