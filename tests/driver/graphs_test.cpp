@@ -112,6 +112,7 @@ PROGRAM(read_captured_nodes) {
 
 PROGRAM(build_nested_graph) {
   const Gpu gpu;
+  Evictor evictor(gpu);
   CUstream stream = new_stream();
   Arrays arrays = pressure(gpu, stream);
   Array filled_array = lone_array(gpu, stream);
@@ -132,11 +133,10 @@ PROGRAM(build_nested_graph) {
   top.add(cuGraphAddMemcpyNode, &copy, gpu.context());
   CUgraphExec executable = instantiated(top.graph);
   MUST(cuGraphDestroy(top.graph));
-  repeat_under_eviction({filled_array, copied_array, arrays.each[0]}, stream,
-                        [&](unsigned /*round*/) {
-                          MUST(cuGraphLaunch(executable, stream));
-                          for (Array& array : arrays.each) array.expect_step(StepNode::kSalt);
-                        });
+  evictor.repeat({filled_array, copied_array, arrays.each[0]}, stream, [&](unsigned /*round*/) {
+    MUST(cuGraphLaunch(executable, stream));
+    for (Array& array : arrays.each) array.expect_step(StepNode::kSalt);
+  });
   MUST(cuGraphExecDestroy(executable));
   std::ranges::fill(filled_array.expected, 5);
   copied_array.expected = arrays.each[0].expected;
@@ -147,6 +147,7 @@ PROGRAM(build_nested_graph) {
 
 PROGRAM(update_graph) {
   const Gpu gpu;
+  Evictor evictor(gpu);
   CUstream stream = new_stream();
   std::array targets = {lone_array(gpu, stream), lone_array(gpu, stream), lone_array(gpu, stream)};
   const auto stepping = [&](const Array& array) {
@@ -157,7 +158,7 @@ PROGRAM(update_graph) {
   CUgraph original = stepping(targets[0]);
   CUgraphExec executable = instantiated(original);
   const auto replay_on = [&](Array& target) {
-    repeat_under_eviction({target}, stream, [&](unsigned /*round*/) {
+    evictor.repeat({target}, stream, [&](unsigned /*round*/) {
       MUST(cuGraphLaunch(executable, stream));
       target.expect_step(StepNode::kSalt);
     });

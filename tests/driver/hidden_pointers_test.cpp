@@ -101,6 +101,7 @@ TEST_CASE("an address in a module's global or in a texture object") {
 
 PROGRAM(walk_linked_list) {
   const Gpu gpu;
+  Evictor evictor(gpu);
   CUstream stream = new_stream();
   Arrays lists;
   CUdeviceptr head = 0;
@@ -109,7 +110,7 @@ PROGRAM(walk_linked_list) {
     gpu.launch("store_address", stream, node, std::exchange(head, node));
     lists.each.emplace_back(gpu, kTouchedBytes, stream, node + sizeof(ListNode));
   }
-  repeat_under_eviction(lists.each, stream, [&](unsigned round) {
+  evictor.repeat(lists.each, stream, [&](unsigned round) {
     gpu.launch("step_list", stream, head, lists.each[0].words(), round);
     for (Array& words : lists.each) words.expect_step(round);
   });
@@ -118,6 +119,7 @@ PROGRAM(walk_linked_list) {
 
 PROGRAM(read_through_variable) {
   const Gpu gpu;
+  Evictor evictor(gpu);
   CUstream stream = new_stream();
   const bool constant = argument == "constant";
   CUdeviceptr variable = 0;
@@ -132,7 +134,7 @@ PROGRAM(read_through_variable) {
     } else {
       gpu.launch("store_in_global", stream, source.address);
     }
-    repeat_under_eviction({source}, stream, [&](unsigned /*round*/) {
+    evictor.repeat({source}, stream, [&](unsigned /*round*/) {
       gpu.launch(constant ? "mix_from_constant" : "mix_from_global", stream, sum.address,
                  sum.words());
       sum.expect_mix(source);
@@ -143,13 +145,14 @@ PROGRAM(read_through_variable) {
 
 PROGRAM(fill_table_late) {
   const Gpu gpu;
+  Evictor evictor(gpu);
   CUstream stream = new_stream();
   const CUdeviceptr table = device_memory(2 * kMiB);
   MUST(cuMemsetD8Async(table, 0, 2 * kMiB, stream));
   Array inner(gpu, kTouchedBytes, stream, table + kMiB);
   Array outer = lone_array(gpu, stream);
   const auto step_through_table = [&](Array& target, std::uint64_t words) {
-    repeat_under_eviction({target}, stream, [&](unsigned round) {
+    evictor.repeat({target}, stream, [&](unsigned round) {
       gpu.launch("step_through_table", stream, table, 0U, words, round);
       if (words > 0) target.expect_step(round);
     });
@@ -165,12 +168,13 @@ PROGRAM(fill_table_late) {
 PROGRAM(follow_disguised_pointer) {
   constexpr std::uint64_t kMask = 0x5a5a5a5a5a5a5a5a;
   const Gpu gpu;
+  Evictor evictor(gpu);
   CUstream stream = new_stream();
   Array target = lone_array(gpu, stream);
   const CUdeviceptr table = device_memory(sizeof kMask);
   const std::uint64_t disguised = target.address ^ kMask;
   MUST(cuMemcpyHtoDAsync(table, &disguised, sizeof disguised, stream));
-  repeat_under_eviction({target}, stream, [&](unsigned round) {
+  evictor.repeat({target}, stream, [&](unsigned round) {
     gpu.launch("step_through_disguise", stream, table, 0U, kMask, target.words(), round);
     target.expect_step(round);
   });

@@ -135,7 +135,7 @@ PROGRAM(map_handle_twice) {
     array.address = alias + kOffset;
     array.step(1, stream);
   }
-  repeat_under_eviction({array}, stream, [&](unsigned round) {
+  Evictor(gpu).repeat({array}, stream, [&](unsigned round) {
     array.address = aliases.at(round % aliases.size()) + kOffset;
     array.step(round, stream);
   });

@@ -21,32 +21,47 @@ inline Arrays pressure(const Gpu& gpu, CUstream stream = nullptr) {
   return arrays;
 }
 
-// Brings the watched arrays to the device, then submits work again and again while another thread
-// pushes them out. Work that touches one without the gate's knowledge finds it unmapped.
-template <typename Submit>
-void repeat_under_eviction(const std::vector<Array>& watched, CUstream stream, Submit submit) {
-  const Gpu& gpu = *watched.front().gpu;
-  CUstream busy = new_stream();
-  Arrays others = pressure(gpu, busy);
-  MUST(cuStreamSynchronize(busy));
-  unsigned round = 0;
-  for (int pass = 0; pass < 3; ++pass) {
-    for (const Array& array : watched) {
-      gpu.launch("step_words", stream, array.address, std::uint64_t{0}, 0U);
-    }
-    MUST(cuStreamSynchronize(stream));
-    std::atomic<bool> done = false;
-    const std::jthread loop([&] {
-      gpu.make_current();
-      others.step(1, busy);
-      MUST(cuStreamSynchronize(busy));
-      done = true;
-    });
-    do {
-      submit(round++);
-      MUST(cuStreamSynchronize(stream));
-    } while (!done);
+// Evicts chosen arrays in the middle of work. Work that touches one without the gate's knowledge
+// finds it unmapped.
+//
+// Make it before any pointer is hidden. Memory allocated later may be given a frame that still
+// holds the pointer, where a scan would find it by luck.
+class Evictor {
+ public:
+  explicit Evictor(const Gpu& gpu) : gpu_(gpu), busy_(new_stream()), others_(pressure(gpu, busy_)) {
+    push_everything_out();
   }
-  others.verify(busy);
-  others.free();
-}
+  ~Evictor() { others_.verify(busy_); }
+
+  // Brings the arrays to the device, then submits work again and again while they are pushed out.
+  template <typename Submit>
+  void repeat(const std::vector<Array>& watched, CUstream stream, Submit submit) {
+    unsigned round = 0;
+    for (int pass = 0; pass < 3; ++pass) {
+      for (const Array& array : watched) {
+        gpu_.launch("step_words", stream, array.address, std::uint64_t{0}, 0U);
+      }
+      MUST(cuStreamSynchronize(stream));
+      std::atomic<bool> done = false;
+      const std::jthread loop([&] {
+        gpu_.make_current();
+        push_everything_out();
+        done = true;
+      });
+      do {
+        submit(round++);
+        MUST(cuStreamSynchronize(stream));
+      } while (!done);
+    }
+  }
+
+ private:
+  void push_everything_out() {
+    others_.step(1, busy_);
+    MUST(cuStreamSynchronize(busy_));
+  }
+
+  const Gpu& gpu_;
+  CUstream busy_;
+  Arrays others_;
+};

@@ -52,7 +52,7 @@ PROGRAM(read_from_peer) {
   }
 
   // The owner keeps its pages moving while the peer reads and writes them.
-  repeat_under_eviction(remote.each, new_stream(), [&](unsigned round) {
+  Evictor(owner).repeat(remote.each, new_stream(), [&](unsigned round) {
     reader.make_current();
     Array& far = remote.each[round % remote.each.size()];
     sums.each[round % sums.each.size()].mix(far);
