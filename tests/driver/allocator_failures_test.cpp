@@ -132,12 +132,11 @@ PROGRAM(fail_at_every_position) {
 }
 
 static void check_every_position(const std::string& path, const std::vector<std::string>& symbols) {
-  std::vector<Child> children;
+  std::vector children = {bare(fail_at_every_position, path + " cuLaunchKernel")};
   for (const std::string& symbol : symbols) {
     children.push_back(paged(fail_at_every_position, path + " " + symbol)
                            .with({{"SPILLWAY_VRAM", "6M"}, {"SPILLWAY_POLICY", "lru"}}));
   }
-  children.push_back(bare(fail_at_every_position, path + " cuLaunchKernel"));
   check_all(children, [](const Outcome& outcome) { CHECK(outcome.out != "positions: 0\n"); });
 }
 

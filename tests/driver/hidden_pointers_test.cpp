@@ -108,7 +108,7 @@ PROGRAM(walk_linked_list) {
   for (int i = 0; i < kTargets; ++i) {
     const CUdeviceptr node = device_memory(2 * kMiB);
     gpu.launch("store_address", stream, node, std::exchange(head, node));
-    lists.each.emplace_back(gpu, kTouchedBytes, stream, node + sizeof(ListNode));
+    lists.each.emplace_back(gpu, kTouchedBytes, stream, node + sizeof head);
   }
   evictor.repeat(lists.each, stream, [&](unsigned round) {
     gpu.launch("step_list", stream, head, lists.each[0].words(), round);

@@ -68,8 +68,9 @@ __global__ void mix_from_constant(uint32_t* to, uint64_t count) {
   mix_all(to, constant_target, count);
 }
 
-__global__ void step_list(ListNode* node, uint64_t count, uint32_t salt) {
-  for (; node != nullptr; node = node->next) {
+// A node is the address of the next, and then words.
+__global__ void step_list(uint64_t* node, uint64_t count, uint32_t salt) {
+  for (; node != nullptr; node = reinterpret_cast<uint64_t*>(*node)) {
     step_all(reinterpret_cast<uint32_t*>(node + 1), count, salt);
   }
 }

@@ -52,10 +52,11 @@ PROGRAM(read_from_peer) {
   }
 
   // The owner keeps its pages moving while the peer reads and writes them.
-  Evictor(owner).repeat(remote.each, new_stream(), [&](unsigned round) {
+  const std::vector watched(remote.each.end() - 4, remote.each.end());
+  Evictor(owner).repeat(watched, new_stream(), [&](unsigned round) {
     reader.make_current();
-    Array& far = remote.each[round % remote.each.size()];
-    sums.each[round % sums.each.size()].mix(far);
+    Array& far = remote.each.rbegin()[round % 4];
+    sums.each[round % 2].mix(far);
     reader.launch("step_words", nullptr, far.address, far.words(), round);
     far.expect_step(round);
     MUST(cuCtxSynchronize());

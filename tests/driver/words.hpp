@@ -20,8 +20,3 @@ struct WordSpan {
   std::uint32_t* end;  // one past the last word
   std::uint64_t count;
 };
-
-// Lies at the start of an allocation, and its words follow.
-struct ListNode {
-  ListNode* next;
-};
