@@ -39,6 +39,9 @@ void kernel(Call& call, CUfunction function, unsigned grid_x, unsigned grid_y, u
   for (const unsigned extent : {grid_x, grid_y, grid_z, block_x, block_y, block_z}) {
     work.shape = hash_combine(work.shape, extent);
   }
+  for (const Variable& variable : call.process.code.look_up_variables()) {
+    call.process.add_variable(variable);
+  }
   std::vector<std::byte> arguments;
   const auto launch = call.process.kernel_arguments.read(function, parameters, extra, arguments);
   work.kernel = launch.kernel;
@@ -76,7 +79,8 @@ void old_launch_async(Call& call, CUfunction /*function*/, int /*width*/, int /*
   old_launch(call);
 }
 
-void graph(Call& call, CUgraphExec /*graph*/, CUstream stream) {
+void graph(Call& call, CUgraphExec graph, CUstream stream) {
+  call.process.graphs.describe(graph, call.work);
   call.work.stream = stream;
   call.work.opaque = "graph";
 }

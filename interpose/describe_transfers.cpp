@@ -12,9 +12,9 @@ constexpr Bytes kMostInspected = 64 * kKiB;
 void inspect_upload(Call& call, CUdeviceptr to, const void* from, Bytes bytes) {
   const Process& process = call.process;
   const Pager* destination = process.owner_of(to);
-  // Paged memory is scanned when pressure begins. Module variables cannot be, so they are followed
-  // from the start.
-  if (from == nullptr || call.overruns || (destination != nullptr && !call.watched)) return;
+  // Paged memory is scanned when pressure begins, though only for its own device's addresses.
+  const bool can_wait = destination != nullptr && !call.watched && process.pagers().size() == 1;
+  if (from == nullptr || call.overruns || can_wait) return;
   const Bytes skipped = std::min<Bytes>(bytes, -to % sizeof(DeviceAddress));
   std::vector<DeviceAddress> pointers;
   process.find_pointers(
@@ -50,7 +50,11 @@ void touch(Call& call, CUdeviceptr address, size_t bytes) {
   Pager* pager = call.process.owner_of(address);
   if (pager == nullptr || bytes == 0) return;
   const std::optional<Allocation> allocation = pager->allocator().find(address);
-  if (!allocation || bytes > allocation->span.end() - address) call.overruns = true;
+  // In a reservation the driver sees the same mappings and gaps as it would without us.
+  if (allocation ? bytes > allocation->span.end() - address
+                 : !pager->reservations().contains(address)) {
+    call.overruns = true;
+  }
   if (!call.watched) return;
   call.work.spans.push_back({address, bytes});
   call.work.traffic = std::max<Bytes>(call.work.traffic.value_or(0), bytes);
@@ -78,7 +82,7 @@ void device_to_device(Call& call, CUdeviceptr to, CUdeviceptr from, size_t bytes
   touch(call, to, bytes);
   touch(call, from, bytes);
   if (!call.watched) return;
-  if (Pager* pager = call.process.owner_of(to)) pager->note_device_copy(to, from);
+  for (const auto& pager : call.process.pagers()) pager->note_device_copy(to, from);
 }
 
 // These two cross the link wherever the page is, so running in place costs nothing more.

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "interpose/entry_points.hpp"
+#include "interpose/nvml.hpp"
 
 namespace spillway {
 namespace {
@@ -31,6 +32,13 @@ void* find_cuda_symbol(void* handle, const char* name) noexcept {
   return function != nullptr && is_in_driver(function) ? substitute(name, function) : function;
 }
 
+void* find_nvml_symbol(void* handle, const char* name) noexcept {
+  void* real = nvml::symbol(name);
+  if (handle == RTLD_DEFAULT && real != nullptr) return nvml::hook_for(name);
+  void* function = real_dlsym(handle == RTLD_DEFAULT ? RTLD_NEXT : handle, name);
+  return function != nullptr && function == real ? nvml::hook_for(name) : function;
+}
+
 }  // namespace
 
 void* real_dlsym(void* handle, const char* name) {
@@ -40,9 +48,11 @@ void* real_dlsym(void* handle, const char* name) {
 }
 
 extern "C" Dlsym spillway_route_dlsym(void* handle, const char* name) noexcept {
-  const bool looks_like_cuda =
-      name != nullptr && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
-  if (looks_like_cuda && handle != RTLD_NEXT && is_of_interest(name)) return find_cuda_symbol;
+  if (name == nullptr || handle == RTLD_NEXT) return next_dlsym();
+  const bool looks_like_cuda = name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
+  if (looks_like_cuda && is_of_interest(name)) return find_cuda_symbol;
+  const bool looks_like_nvml = name[0] == 'n' && name[1] == 'v' && name[2] == 'm' && name[3] == 'l';
+  if (looks_like_nvml && nvml::hook_for(name) != nullptr) return find_nvml_symbol;
   return next_dlsym();
 }
 

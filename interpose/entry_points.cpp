@@ -93,13 +93,17 @@ void* EntryPoint::look_up() {
   return function;
 }
 
-void* driver_symbol(const char* name) {
-  static std::atomic<void*> driver = nullptr;
-  if (driver == nullptr) driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  void* function = driver == nullptr ? nullptr : real_dlsym(driver, name);
+void* symbol_of_loaded(std::atomic<void*>& handle, const char* library, const char* name) {
+  if (handle == nullptr) handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  void* function = handle == nullptr ? nullptr : real_dlsym(handle, name);
   // The miss is ours, and not for the program to find.
   if (function == nullptr) dlerror();  // NOLINT(concurrency-mt-unsafe): per thread in glibc
   return function;
+}
+
+void* driver_symbol(const char* name) {
+  static std::atomic<void*> driver = nullptr;
+  return symbol_of_loaded(driver, "libcuda.so.1", name);
 }
 
 bool is_of_interest(const char* name) {

@@ -25,7 +25,8 @@ std::span<EntryPoint* const> entry_points();
 // The C library's dlsym.
 void* real_dlsym(void* handle, const char* name);
 
-// Null if no driver is loaded; this never loads one.
+// Null if the library is not loaded; these never load one. `handle` remembers it.
+void* symbol_of_loaded(std::atomic<void*>& handle, const char* library, const char* name);
 void* driver_symbol(const char* name);
 
 // Whether a driver function of this name may have to be replaced.

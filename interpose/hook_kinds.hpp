@@ -4,12 +4,18 @@
 #include <tuple>
 #include <utility>
 
+#include "interpose/code.hpp"
 #include "interpose/describe.hpp"
 #include "interpose/entry_points.hpp"
+#include "interpose/graphs.hpp"
 #include "interpose/lifecycle.hpp"
+#include "interpose/mapping.hpp"
 #include "interpose/memory.hpp"
 #include "interpose/queries.hpp"
 #include "interpose/runtime.hpp"
+#include "interpose/sharing.hpp"
+#include "interpose/stream_ordered.hpp"
+#include "interpose/unpaged.hpp"
 #include "pager/passage.hpp"
 
 namespace spillway {
@@ -106,6 +112,24 @@ struct BuildsGraph : WhenActive<BuildsGraph> {
   }
 };
 
+struct InstantiatesGraph : WhenActive<InstantiatesGraph> {
+  static CUresult run(Process& process, auto real, CUgraphExec* executable, CUgraph graph,
+                      auto... rest) {
+    SPILLWAY_TRY(BuildsGraph::run(process, real, executable, graph, rest...));
+    graphs::instantiated(process, *executable, graph);
+    return CUDA_SUCCESS;
+  }
+};
+
+struct UpdatesGraph : WhenActive<UpdatesGraph> {
+  static CUresult run(Process& process, auto real, CUgraphExec executable, CUgraph graph,
+                      auto... rest) {
+    SPILLWAY_TRY(BuildsGraph::run(process, real, executable, graph, rest...));
+    graphs::updated(process, executable, graph);
+    return CUDA_SUCCESS;
+  }
+};
+
 struct BeginsCapture : WhenActive<BeginsCapture> {
   static CUresult run(Process& process, auto real, CUstream stream, auto... rest) {
     return lifecycle::begin_capture(process, real.resolve(stream),
@@ -122,50 +146,50 @@ struct NeedsRoom : WhenActive<NeedsRoom> {
 struct CreatesContext : WhenActive<CreatesContext> {
   static CUresult run(Process& process, auto real, CUcontext* context, auto... rest) {
     SPILLWAY_TRY(NeedsRoom::run(process, real, context, rest...));
-    lifecycle::context_created(process, *context);
+    process.context_created(*context);
+    return CUDA_SUCCESS;
+  }
+};
+
+struct LoadsCode : WhenActive<LoadsCode> {
+  static CUresult run(Process& process, auto real, auto* loaded, auto source, auto... rest) {
+    SPILLWAY_TRY(NeedsRoom::run(process, real, loaded, source, rest...));
+    process.code.add(*loaded, code::variables_in(source));
     return CUDA_SUCCESS;
   }
 };
 
 struct UnloadsCode : WhenActive<UnloadsCode> {
-  static CUresult run(Process& process, auto real, auto code) {
-    process.kernel_arguments.forget_all();
-    return real(code);
+  static CUresult run(Process& process, auto real, auto loaded) {
+    code::unloading(process, loaded);
+    return real(loaded);
   }
 };
 
-inline DeviceAddress as_address(CUdeviceptr address) { return address; }
-inline DeviceAddress as_address(void* pointer) { return reinterpret_cast<DeviceAddress>(pointer); }
-
-struct GivesForeign : WhenActive<GivesForeign> {
-  static CUresult run(Process& process, auto real, auto* address, size_t bytes, auto... rest) {
-    SPILLWAY_TRY(real(address, bytes, rest...));
-    if (address != nullptr && bytes != 0) process.foreign.add({as_address(*address), bytes});
+template <bool Managed>
+struct GivesVariable : WhenActive<GivesVariable<Managed>> {
+  static CUresult run(Process& process, auto real, CUdeviceptr* address, size_t* bytes, auto loaded,
+                      const char* name) {
+    size_t own_bytes = 0;
+    if (bytes == nullptr && address != nullptr) bytes = &own_bytes;
+    SPILLWAY_TRY(NeedsRoom::run(process, real, address, bytes, loaded, name));
+    // A scan of managed memory would take it from under the CPU.
+    if (address != nullptr)
+      code::found_variable(process, Managed ? nullptr : loaded, {*address, *bytes});
     return CUDA_SUCCESS;
   }
 };
 
-struct GivesForeignOnDevice : WhenActive<GivesForeignOnDevice> {
-  static CUresult run(Process& process, auto real, auto* address, size_t bytes, auto... rest) {
-    return process.with_room(
-        bytes, [&] { return GivesForeign::run(process, real, address, bytes, rest...); });
+struct ReleasesUnpaged : WhenActive<ReleasesUnpaged> {
+  static CUresult run(Process& process, auto real, auto memory) {
+    return unpaged::release(process, unpaged::key_of(memory), [&] { return real(memory); });
   }
 };
 
-struct TakesForeign : WhenActive<TakesForeign> {
-  static CUresult run(Process& process, auto real, auto address, auto... rest) {
-    process.foreign.remove(as_address(address));
-    return real(address, rest...);
-  }
-};
-
-struct GivesVariable : WhenActive<GivesVariable> {
-  static CUresult run(Process& process, auto real, CUdeviceptr* address, size_t* bytes,
-                      auto... rest) {
-    size_t own_bytes = 0;
-    if (bytes == nullptr && address != nullptr) bytes = &own_bytes;
-    SPILLWAY_TRY(NeedsRoom::run(process, real, address, bytes, rest...));
-    if (address != nullptr) process.foreign.add({*address, *bytes});
+struct Synchronises : WhenActive<Synchronises> {
+  static CUresult run(Process& process, auto real, auto... arguments) {
+    SPILLWAY_TRY(real(arguments...));
+    stream_ordered::synchronised(process);
     return CUDA_SUCCESS;
   }
 };

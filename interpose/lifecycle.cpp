@@ -34,10 +34,6 @@ void capture_ended(Process& process, CUstream stream) {
 
 }  // namespace
 
-void context_created(Process& process, CUcontext context) {
-  if (Pager* pager = process.pager_for(device_of(process.driver, context))) pager->prepare(context);
-}
-
 CUresult destroy_context(Process& process, Real<PFN_cuCtxDestroy_v4000> real, CUcontext context) {
   return process.end_context([&](CUcontext& ended) {
     SPILLWAY_TRY(real(context));
@@ -71,10 +67,7 @@ CUresult enable_peer_access(Process& process, Real<PFN_cuCtxEnablePeerAccess_v40
                             CUcontext peer, unsigned flags) {
   SPILLWAY_TRY(real(peer, flags));
   Pager* owner = process.pager_for(device_of(process.driver, peer));
-  if (owner == nullptr) return CUDA_SUCCESS;
-  CUcontext context = nullptr;
-  SPILLWAY_TRY(process.driver.ctx_get_current(&context));
-  return owner->add_peer(context, device_of(process.driver, nullptr));
+  return owner == nullptr ? CUDA_SUCCESS : process.open(*owner, device_of(process.driver, nullptr));
 }
 
 CUresult begin_capture(Process& process, CUstream stream, const std::function<CUresult()>& call) {

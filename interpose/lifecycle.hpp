@@ -8,7 +8,6 @@
 
 namespace spillway::lifecycle {
 
-void context_created(Process& process, CUcontext context);
 CUresult destroy_context(Process& process, Real<PFN_cuCtxDestroy_v4000> real, CUcontext context);
 CUresult release_primary(Process& process, Real<PFN_cuDevicePrimaryCtxRelease_v11000> real,
                          CUdevice device);

@@ -23,6 +23,9 @@ struct Real {
   }
 };
 
+// Newer than the oldest toolkit that builds Spillway, and called by every program from it on.
+using ContextSynchronize = CUresult (*)(CUcontext);
+
 // Forms that programs still call but that newer headers keep to themselves.
 using OldBeginCapture = CUresult (*)(CUstream);
 using OldContextCreate = CUresult (*)(CUcontext*, unsigned, CUdevice);
@@ -32,6 +35,7 @@ using OldGraphAddNode = CUresult (*)(CUgraphNode*, CUgraph, const CUgraphNode*, 
                                      CUgraphNodeParams*);
 using OldGraphExecUpdate = CUresult (*)(CUgraphExec, CUgraph, CUgraphNode*,
                                         CUgraphExecUpdateResult*);
+using OldSetKernelNode = CUresult (*)(CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS_v1*);
 using OldGraphInstantiate = CUresult (*)(CUgraphExec*, CUgraph, CUgraphNode*, char*, size_t);
 
 }  // namespace spillway

@@ -69,16 +69,15 @@ inline constexpr const char* kScanKernel = "spillway_scan";
 inline constexpr unsigned kScanThreads = 256;
 inline constexpr unsigned kGranuleShift = 21;
 
-// Looks for aligned 64-bit words in [low, high), other than those in [own_low, own_high).
+// Looks for aligned 64-bit words in [low, high).
 struct ScanJob {
   std::uint64_t data, bytes;  // multiples of 16
   std::uint64_t low, high;
-  std::uint64_t own_low, own_high;
   std::uint64_t granules;  // one byte for each 2 MiB from `low`, set to 1 where a word points
   std::uint64_t found;     // one 32-bit word, set to 1 if any does
 
   [[nodiscard]] SPILLWAY_PORTABLE bool matches(std::uint64_t word) const {
-    return word - low < high - low && word - own_low >= own_high - own_low;
+    return word - low < high - low;
   }
 };
 

@@ -10,17 +10,13 @@ namespace {
 // Read as 16-bit floats, the upper half of these addresses is an exact zero beside a value too
 // large for any model, so data seldom looks like a pointer.
 constexpr DeviceAddress kPreferredTop = 0x7100'0000'0000;
-constexpr Bytes kLargestReservation = 4 * kTiB;
+constexpr Bytes kLargestReservation = 8 * kTiB;
 constexpr Bytes kSmallestReservation = 4 * kGiB;
 
 // Two adjacent 32-bit indices can spell an address near the start of a 4 GiB block. Allocations
 // that fit in a block keep clear of that.
 constexpr Bytes kBlock = 4 * kGiB;
 constexpr Bytes kBlockStartAvoided = 256 * kMiB;
-
-CUmemAccessDesc read_write_for(CUdevice device) {
-  return {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-}
 
 }  // namespace
 
@@ -35,11 +31,11 @@ CUresult AddressSpace::reserve() {
     bytes /= 2;
     if (bytes < kSmallestReservation) return failure;
   }
-  program_ = {base, bytes / 2};
-  free_aliases_.add(program_.end(), bytes / 2);
+  program_ = {base, bytes - bytes / 4};
+  free_aliases_.add(program_.end(), bytes / 4);
 
   DeviceAddress block = base;
-  for (; block + kBlock <= base + program_.bytes / 2; block = round_down(block, kBlock) + kBlock) {
+  for (; block + kBlock <= base + bytes / 8; block = round_down(block, kBlock) + kBlock) {
     const DeviceAddress start = std::max(block, round_down(block, kBlock) + kBlockStartAvoided);
     free_program_.add(start, round_down(block, kBlock) + kBlock - start);
   }
@@ -47,11 +43,17 @@ CUresult AddressSpace::reserve() {
   return CUDA_SUCCESS;
 }
 
-std::optional<DeviceAddress> AddressSpace::take_for_program(Bytes bytes) {
+std::optional<DeviceAddress> AddressSpace::take_for_program(Bytes bytes, Bytes alignment) {
+  if (std::max(bytes, alignment) > program_.bytes) return std::nullopt;
   const std::lock_guard lock(mutex_);
-  const std::optional<DeviceAddress> start = free_program_.take(bytes + 2 * kGranule);
+  const Bytes slack = alignment - kGranule;
+  const std::optional<DeviceAddress> start = free_program_.take(bytes + 2 * kGranule + slack);
   if (!start) return std::nullopt;
-  return *start + kGranule;
+  const DeviceAddress address = round_up(*start + kGranule, alignment);
+  const Bytes before = address - kGranule - *start;
+  if (before != 0) free_program_.add(*start, before);
+  if (before != slack) free_program_.add(address + bytes + kGranule, slack - before);
+  return address;
 }
 
 void AddressSpace::return_from_program(Span span) {
@@ -87,10 +89,22 @@ bool AddressSpace::unmap_for_good(Span span) const {
   return false;
 }
 
-void AddressSpace::add_peer(CUdevice peer) {
+bool AddressSpace::add_peer(CUdevice peer) {
+  if (is_open_to(peer)) return false;
   const std::lock_guard lock(mutex_);
-  const auto is_peer = [&](const CUmemAccessDesc& entry) { return entry.location.id == peer; };
-  if (std::ranges::none_of(access_, is_peer)) access_.push_back(read_write_for(peer));
+  access_.push_back(read_write_for(peer));
+  return true;
+}
+
+void AddressSpace::remove_last_peer() {
+  const std::lock_guard lock(mutex_);
+  access_.pop_back();
+}
+
+bool AddressSpace::is_open_to(CUdevice device) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(access_,
+                             [&](const auto& entry) { return entry.location.id == device; });
 }
 
 CUresult AddressSpace::grant_access(Span span) {

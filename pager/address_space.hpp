@@ -1,4 +1,4 @@
-// One device's reserved addresses: half for the program, half for private aliases of frames.
+// One device's reserved addresses: most for the program, the rest for private aliases of frames.
 #pragma once
 
 #include <mutex>
@@ -21,6 +21,17 @@ struct Span {
   [[nodiscard]] bool contains(DeviceAddress other) const { return other - address < bytes; }
 };
 
+// In a map by address, the last entry that starts at or before this one. Null if there is none.
+template <typename Map>
+auto* at_or_before(Map& entries, DeviceAddress address) {
+  const auto after = entries.upper_bound(address);
+  return after == entries.begin() ? nullptr : &std::prev(after)->second;
+}
+
+inline CUmemAccessDesc read_write_for(CUdevice device) {
+  return {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+}
+
 // Thread-safe once reserved.
 class AddressSpace {
  public:
@@ -30,7 +41,7 @@ class AddressSpace {
   [[nodiscard]] Span program() const { return program_; }
 
   // With a spare granule on each side, so that a pointer just outside has one owner.
-  std::optional<DeviceAddress> take_for_program(Bytes bytes);
+  std::optional<DeviceAddress> take_for_program(Bytes bytes, Bytes alignment = kGranule);
   void return_from_program(Span span);
   std::optional<DeviceAddress> take_for_alias(Bytes bytes);
   void return_alias(Span span);
@@ -41,14 +52,16 @@ class AddressSpace {
   // For clean-up, which has nobody to report to. On false the addresses must not be reused.
   bool unmap_for_good(Span span) const;  // NOLINT(modernize-use-nodiscard): a last resort
 
-  void add_peer(CUdevice peer);
+  bool add_peer(CUdevice peer);  // false if it was one already
+  void remove_last_peer();
+  [[nodiscard]] bool is_open_to(CUdevice device) const;
   // Extends an existing mapping to peers that were added since.
   CUresult grant_access(Span span);
 
  private:
   const Driver& driver_;
   Span program_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   RangeAllocator free_program_;
   RangeAllocator free_aliases_;
   std::vector<CUmemAccessDesc> access_;  // the owner first

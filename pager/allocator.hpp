@@ -1,19 +1,20 @@
-// The program's allocations: where each is placed at first, and which limit refuses one.
+// The program's allocations, and the packing of small ones into shared pages.
 #pragma once
 
 #include <map>
 #include <mutex>
 #include <optional>
-#include <string>
 
-#include "pager/scheduler.hpp"
+#include "pager/placer.hpp"
 
 namespace spillway {
 
 struct Allocation {
-  Span span;  // as requested
+  Span span;       // as requested
+  Bytes capacity;  // as first requested; a pool reuses it for less
   Span region;
-  CUcontext context;
+  CUcontext context;  // null in a pool, whose memory outlives contexts
+  CUmemoryPool pool;
   CUdevice device;
   std::uint64_t serial;
 };
@@ -21,50 +22,39 @@ struct Allocation {
 // Thread-safe. Callers do not hold the state's lock.
 class Allocator {
  public:
-  Allocator(DeviceState& state, Scheduler& scheduler) : state_(state), scheduler_(scheduler) {}
+  Allocator(DeviceState& state, Scheduler& scheduler, Placer& placer)
+      : state_(state), scheduler_(scheduler), placer_(placer) {}
 
-  // The context must be current.
-  CUresult allocate(CUcontext context, Bytes bytes, DeviceAddress& address);
+  // A context on the device must be current.
+  CUresult allocate(CUcontext context, CUmemoryPool pool, Bytes bytes, DeviceAddress& address);
 
   // Freeing takes two steps: the program loses the allocation at once, and its memory is reused
   // once the work that was in flight then has ended.
-  bool withdraw(DeviceAddress address);
-  void withdraw_all(CUcontext context);
-  std::vector<Allocation> take_withdrawn();
+  std::optional<Allocation> withdraw(DeviceAddress address);
   void release(const std::vector<Allocation>& allocations);
+  // Hands a withdrawn allocation out again.
+  void restore(const Allocation& allocation);
+
+  // Withdrawn allocations that wait for all of the device's work.
+  void set_aside(const Allocation& allocation);
+  void set_aside_all(CUcontext context);
+  std::vector<Allocation> take_set_aside();
 
   [[nodiscard]] std::optional<Allocation> find(DeviceAddress address) const;
 
-  // Nothing is allocated or released while the result is held.
-  Lock exclude() { return Lock(mutex_); }
-
-  // Free memory on the card that the program believes in. Needs a current context.
-  Bytes free_bytes();
-
  private:
-  CUresult pack(CUcontext context, Bytes bytes, Allocation& allocation);
+  CUresult pack(Allocation& allocation);
   CUresult create_region(Bytes bytes, Span& span);
-  CUresult place(Page& page);
-  CUresult place_on(Tier tier, Page& page);
-  [[nodiscard]] Bytes device_room() const;
-  [[nodiscard]] Bytes host_room() const;
-  CUresult refuse(Bytes bytes, const std::string& why);
-  CUresult refuse_for_host(Bytes bytes);
-  void tell_of_spill();
 
   DeviceState& state_;
   Scheduler& scheduler_;
-
-  std::mutex mutex_;
-  std::map<CUcontext, RangeAllocator> shared_pages_;
-  Bytes allocated_ = 0;
-  std::uint64_t serial_ = 0;
-  bool told_of_refusal_ = false;
+  Placer& placer_;
+  std::map<CUcontext, RangeAllocator> shared_pages_;  // under the placer's lock
 
   // Its own lock, innermost, so that a lookup does not wait while frames are made.
   mutable std::mutex list_mutex_;
   std::map<DeviceAddress, Allocation> allocations_;
-  std::vector<Allocation> withdrawn_;
+  std::vector<Allocation> set_aside_;
 };
 
 }  // namespace spillway

@@ -22,6 +22,7 @@ struct StreamKey {
       : context(owner),
         stream(handle),
         thread(handle == CU_STREAM_PER_THREAD ? std::this_thread::get_id() : std::thread::id()) {}
+  bool operator==(const StreamKey&) const = default;
   bool operator<(const StreamKey& other) const {
     return std::tie(context, stream, thread) < std::tie(other.context, other.stream, other.thread);
   }

@@ -1,5 +1,7 @@
 #include "pager/card.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -11,47 +13,62 @@ namespace {
 constexpr Bytes kFewestPagesInBudget = 16;
 constexpr double kAssumedMemoryRate = 2e12;
 
+std::string format_uuid(const CUuuid& uuid) {
+  std::string text = "GPU";
+  for (std::size_t i = 0; i < sizeof uuid.bytes; ++i) {
+    if (i == 0 || (i >= 4 && i <= 10 && i % 2 == 0)) text += '-';
+    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
+  }
+  return text;
+}
+
 }  // namespace
 
-Card::Card(const Services& services, CUdevice ordinal) : device(ordinal) {
-  const Settings& settings = services.settings;
+Hardware Hardware::of(const Driver& driver, CUdevice device) {
   const auto attribute = [&](CUdevice_attribute which) {
     int value = 0;
-    services.driver.device_get_attribute(&value, which, device);
+    driver.device_get_attribute(&value, which, device);
     return value;
   };
-  std::size_t bytes = 0;
-  services.driver.device_total_mem(&bytes, device);
-  total = bytes;
+  std::size_t total = 0;
+  driver.device_total_mem(&total, device);
+  CUuuid uuid{};
+  driver.device_get_uuid(&uuid, device);
+  // Kilohertz, bits, and two transfers a clock.
+  const double rate = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                      attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  return {.device = device,
+          .total = total,
+          .uuid = format_uuid(uuid),
+          .drives_display = attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT) != 0,
+          .memory_rate = rate > 0 ? rate : kAssumedMemoryRate};
+}
 
-  const bool drives_display = attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT) != 0;
+Card::Card(Hardware hardware, const Settings& settings, Bytes host_limit)
+    : Hardware(std::move(hardware)) {
   headroom = settings.headroom.of(total).value_or(std::min(512 * kMiB, total / 16) +
                                                   (drives_display ? std::min(kGiB, total / 8) : 0));
-  vram = settings.vram.of(total);
+  vram = settings.vram_for(device).of(total);
   limit = settings.limit.of(total);
 
-  const Bytes expected_budget = budget_within(total);
+  const Bytes expected_budget = budget_within(total, 0);
   page_bytes =
       std::clamp(std::bit_floor(expected_budget / kFewestPagesInBudget), kGranule, settings.page);
-  spare_host = std::min(2 * page_bytes, round_down(services.host.limit() / 4, kGranule));
+  spare_host = std::min(2 * page_bytes, round_down(host_limit / 4, kGranule));
 
   if (settings.size.kind == Size::Kind::max) {
-    const Bytes all_tiers = expected_budget + services.host.limit() - spare_host;
+    const Bytes all_tiers = expected_budget + host_limit - spare_host;
     told_size = std::min(limit.value_or(all_tiers), all_tiers);
   } else {
     told_size = settings.size.of(total);
     if (!told_size && vram) told_size = std::min(*vram, total);
   }
-
-  // Kilohertz, bits, and two transfers a clock.
-  memory_rate = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
-                attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
-  if (memory_rate <= 0) memory_rate = kAssumedMemoryRate;
 }
 
-Bytes Card::budget_within(Bytes within_reach) const {
+Bytes Card::budget_within(Bytes within_reach, Bytes unpaged) const {
   const Bytes available = minus_or_zero(within_reach, headroom);
-  return round_down(std::min(vram.value_or(available), available), kGranule);
+  return round_down(vram ? std::min(minus_or_zero(*vram, unpaged), available) : available,
+                    kGranule);
 }
 
 }  // namespace spillway

@@ -9,6 +9,7 @@ namespace {
 // A program that made an opaque launch this recently will likely make another, and that one
 // would have to wait while every unmapped page is mapped.
 constexpr auto kOpaqueMemory = std::chrono::seconds(5);
+constexpr Bytes kChangeWorthLogging = 16 * kMiB;
 constexpr double kLinkRateUntilMeasured = 25e9;
 
 }  // namespace
@@ -16,7 +17,7 @@ constexpr double kLinkRateUntilMeasured = 25e9;
 DeviceState::DeviceState(Services& shared, CUdevice device)
     : services(shared),
       driver(shared.driver),
-      card(shared, device),
+      card(Hardware::of(driver, device), shared.settings, shared.host.limit()),
       space(driver, device),
       frames(driver, device, space, shared.host),
       flights(driver, table),
@@ -25,12 +26,36 @@ DeviceState::DeviceState(Services& shared, CUdevice device)
 }
 
 void DeviceState::refresh_budget() {
-  Bytes within_reach = 0;
+  const bool is_current = device_of(driver, nullptr) == card.device;
+  if (!is_current && !tools) return;
+  const DriverScope scope(driver, is_current ? nullptr : tools->context);
   if (frames.measure_device(within_reach) != CUDA_SUCCESS) return;
-  residency.budget = card.budget_within(minus_or_zero(within_reach, extra_headroom));
+  cuuint64_t in_graphs = 0;
+  driver.device_get_graph_mem_attribute(card.device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT,
+                                        &in_graphs);
+  unpaged_bytes = services.unpaged.on(card.device) + in_graphs;
+  residency.budget = card.budget_within(minus_or_zero(within_reach, extra_headroom), unpaged_bytes);
+  log_budget(minus_or_zero(card.total, within_reach));
   frames.set_device_budget(residency.budget);
   const Bytes other_devices = minus_or_zero(services.host.held(), frames.held(Tier::host));
   residency.host_limit = minus_or_zero(services.host.limit(), other_devices);
+}
+
+void DeviceState::log_budget(Bytes other_bytes) {
+  const auto changed_much = [](Bytes now, Bytes then) {
+    return std::max(now, then) - std::min(now, then) >=
+           std::min(kChangeWorthLogging, then / 16 + 1);
+  };
+  if (!changed_much(residency.budget, logged_budget_) &&
+      !changed_much(other_bytes, logged_other_)) {
+    return;
+  }
+  logged_budget_ = residency.budget;
+  logged_other_ = other_bytes;
+  services.log.record("budget", {{"device", card.device},
+                                 {"budget_bytes", residency.budget},
+                                 {"unpaged_bytes", unpaged_bytes},
+                                 {"other_bytes", other_bytes}});
 }
 
 bool DeviceState::may_leave_unmapped() const {
@@ -38,27 +63,45 @@ bool DeviceState::may_leave_unmapped() const {
          services.settings.overlap != Overlap::off && Clock::now() - last_opaque > kOpaqueMemory;
 }
 
-CUresult DeviceState::map_in_place(Lock& lock, PageId id) {
-  Page& page = table[id];
-  const bool resident = residency.pages[id].tier == Tier::device;
-  residency.pages[id].moving = true;
+std::vector<Page*> DeviceState::pages_of(std::span<const PageId> ids) {
+  std::vector<Page*> pages;
+  pages.reserve(ids.size());
+  for (const PageId id : ids) pages.push_back(&table[id]);
+  return pages;
+}
+
+CUresult DeviceState::with_pages(Lock& lock, std::span<const PageId> pages,
+                                 const std::function<CUresult()>& action) {
+  for (const PageId id : pages) residency.pages[id].moving = true;
   ++moves;
-  lock.unlock();
-  const CUresult result = space.map(page.span, (resident ? page.device : page.host).handle);
-  lock.lock();
-  --moves;
-  residency.pages[id].moving = false;
-  if (result == CUDA_SUCCESS) {
-    page.mapped = true;
-    if (!resident) page.fingerprints.clear();
-    residency.pages[id].blank = false;
-    table.set_usable(id, true);
+  CUresult result = CUDA_SUCCESS;
+  try {
+    const Unlocked unlocked(lock);
+    result = action();
+  } catch (const std::bad_alloc&) {
+    result = CUDA_ERROR_OUT_OF_MEMORY;
   }
+  --moves;
+  for (const PageId id : pages) residency.pages[id].moving = false;
   changed.notify_all();
   return result;
 }
 
+CUresult DeviceState::map_in_place(Lock& lock, PageId id) {
+  Page& page = table[id];
+  const bool resident = residency.pages[id].tier == Tier::device;
+  const CUresult result = with_pages(
+      lock, {&id, 1}, [&] { return page.map(space, resident ? page.device : page.host); });
+  if (result == CUDA_SUCCESS) {
+    if (!resident) page.fingerprints.clear();
+    residency.pages[id].blank = false;
+    table.set_usable(id, true);
+  }
+  return result;
+}
+
 CUresult DeviceState::make_usable(Lock& lock, std::span<const PageId> pages) {
+  if (table.unusable().empty()) return CUDA_SUCCESS;
   for (const PageId id : pages) {
     changed.wait(lock,
                  [&] { return !table.unusable().contains(id) || !residency.pages[id].moving; });
@@ -79,6 +122,12 @@ CUresult DeviceState::make_all_usable(Lock& lock, bool escaped_only) {
     }
   }
   return CUDA_SUCCESS;
+}
+
+void DeviceState::await_rest(Lock& lock, std::span<const PageId> pages) {
+  changed.wait(lock, [&] {
+    return std::ranges::none_of(pages, [&](PageId id) { return residency.pages[id].moving; });
+  });
 }
 
 Frame DeviceState::take_host_copy(const std::function<bool(const PageState&)>& wanted) {
@@ -110,22 +159,22 @@ CUresult DeviceState::take_host_frame(Bytes bytes, Frame& frame) {
 
 void DeviceState::destroy_condemned(Lock& lock) {
   for (PageTable::Remains& remains : table.collect()) {
-    const bool reuse_frames = observing && !remains.held_outside;
+    const bool reuse_frames = observing;
     Bytes device_bytes = 0;
     Bytes host_bytes = 0;
     {
       const Unlocked unlocked(lock);
       bool all_unmapped = true;
       for (Page& page : remains.pages) {
-        (page.device ? device_bytes : host_bytes) += page.span.bytes;
-        const bool unmapped = !page.mapped || space.unmap_for_good(page.span);
+        (page.device ? device_bytes : host_bytes) += page.bytes;
+        const bool unmapped = page.unmap_for_good(space);
         all_unmapped = all_unmapped && unmapped;
         for (Frame* frame : {&page.device, &page.host}) {
           if (reuse_frames && unmapped) frames.pool(*frame);
           frames.destroy(*frame);
         }
       }
-      if (all_unmapped) space.return_from_program(remains.span);
+      if (all_unmapped && remains.span.bytes != 0) space.return_from_program(remains.span);
     }
     residency.device_bytes -= device_bytes;
     residency.host_bytes -= host_bytes;

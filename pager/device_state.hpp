@@ -2,11 +2,13 @@
 //
 // Locks, outermost first. A thread may take only those below the ones that it holds.
 //   Process::mutex_         the set of pagers; the ends of contexts
-//   Allocator::mutex_       the list of allocations and the packing of small ones
+//   Imports, LoadedCode     what other processes share with this one; the program's modules
+//   Placer::mutex_          what is allocated, packed and mapped
 //   Scanner::mutex_         the scan buffers
 //   Captures                keeps a capture from beginning
 //   DeviceState::mutex      the rest of this struct; never held while waiting for the GPU
-//   Frames, AddressSpace, Mover's stream locks, ForeignMemory, KernelArguments, the event log
+//   Each of the rest guards its own class and is never held across a call to another, but for the
+//   event log and, from Frames, the address space.
 #pragma once
 
 #include <condition_variable>
@@ -20,6 +22,7 @@
 #include "pager/link_meter.hpp"
 #include "pager/patience.hpp"
 #include "pager/scopes.hpp"
+#include "pager/services.hpp"
 #include "pager/statistics.hpp"
 
 namespace spillway {
@@ -54,19 +57,29 @@ struct DeviceState {
   int moves = 0;
   int abandoned_moves = 0;
   Bytes extra_headroom = 0;
+  Bytes within_reach = 0;   // free memory and our frames together, as last measured
+  Bytes unpaged_bytes = 0;  // of the program's, on the device
   Clock::time_point last_opaque;
 
-  // Follows the card's free memory. Needs a current context on the device.
+  // Follows the card's free memory.
   void refresh_budget();
 
   // Whether a page that is expected back before its next use can do without a host mapping.
   [[nodiscard]] bool may_leave_unmapped() const;
+
+  // These stay valid without the lock, unlike the table.
+  std::vector<Page*> pages_of(std::span<const PageId> ids);
+  // Runs `action` without the lock, as the owner of pages that are not moving.
+  CUresult with_pages(Lock& lock, std::span<const PageId> pages,
+                      const std::function<CUresult()>& action);
 
   // Maps a page that is not moving to the frame that it is on.
   CUresult map_in_place(Lock& lock, PageId id);
   // Both wait for moves. The caller keeps the pages from starting another.
   CUresult make_usable(Lock& lock, std::span<const PageId> pages);
   CUresult make_all_usable(Lock& lock, bool escaped_only);
+  // Returns at a moment when none of the pages is moving.
+  void await_rest(Lock& lock, std::span<const PageId> pages);
 
   // Takes the host copy of some resident page that `wanted` accepts. Empty if there is none.
   Frame take_host_copy(const std::function<bool(const PageState&)>& wanted);
@@ -75,6 +88,13 @@ struct DeviceState {
 
   // Gives back the frames and addresses of freed regions that nothing reaches any more.
   void destroy_condemned(Lock& lock);
+
+ private:
+  // `other_bytes` is all that the card holds beside our frames: contexts, code, other processes.
+  void log_budget(Bytes other_bytes);
+
+  Bytes logged_budget_ = 0;
+  Bytes logged_other_ = 0;
 };
 
 }  // namespace spillway

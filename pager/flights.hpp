@@ -14,6 +14,8 @@ namespace spillway {
 
 struct Flight {
   std::vector<Region*> regions;  // counted in Region::users
+  std::size_t arguments = 0;     // how many of those, from the first, its pointers lead to
+  bool has_new_argument = false;
   std::vector<PageId> pages;
   bool pinned = false;
   bool opaque = false;

@@ -28,8 +28,8 @@ class ForeignMemory {
   [[nodiscard]] bool contains_any(std::span<const DeviceAddress> addresses) const {
     const std::lock_guard lock(mutex_);
     for (const DeviceAddress address : addresses) {
-      auto after = ends_.upper_bound(address);
-      if (after != ends_.begin() && address < (--after)->second) return true;
+      const DeviceAddress* end = at_or_before(ends_, address);
+      if (end != nullptr && address < *end) return true;
     }
     return false;
   }

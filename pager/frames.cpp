@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "pager/scopes.hpp"
 
@@ -13,19 +14,38 @@ Frames::Frames(const Driver& driver, CUdevice device, AddressSpace& space, HostA
   stock(Tier::device).properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
 }
 
-CUresult Frames::probe_host(CUmemGenericAllocationHandle& handle) {
-  int node = 0;
-  driver_.device_get_attribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device_);
-  CUmemAllocationProp& properties = stock(Tier::host).properties;
+CUresult Frames::probe(Tier tier, CUmemGenericAllocationHandle& handle) {
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    driver_.device_get_attribute(&value, which, device_);
+    return std::max(value, 0);
+  };
+  CUmemAllocationProp& properties = stock(tier).properties;
+  std::vector<CUmemLocation> locations{properties.location};
+  if (tier == Tier::host) {
+    locations = {{CU_MEM_LOCATION_TYPE_HOST_NUMA, attribute(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID)},
+                 {CU_MEM_LOCATION_TYPE_HOST, 0}};
+  }
+  const bool can_rdma = tier == Tier::device &&
+                        attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0;
   CUresult result = CUDA_SUCCESS;
-  for (const CUmemLocation location :
-       {CUmemLocation{CU_MEM_LOCATION_TYPE_HOST_NUMA, std::max(node, 0)},
-        CUmemLocation{CU_MEM_LOCATION_TYPE_HOST, 0}}) {
-    properties.location = location;
-    result = driver_.mem_create(&handle, kGranule, &properties, 0);
-    if (result == CUDA_SUCCESS) break;
+  for (const CUmemLocation location : locations) {
+    for (const bool shareable : {true, false}) {
+      properties.location = location;
+      properties.requestedHandleTypes =
+          shareable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE;
+      properties.allocFlags.gpuDirectRDMACapable = shareable && can_rdma ? 1 : 0;
+      result = driver_.mem_create(&handle, kGranule, &properties, 0);
+      if (result == CUDA_SUCCESS) return result;
+    }
   }
   return result;
+}
+
+bool Frames::can_stand_for(const CUmemAllocationProp& properties) const {
+  const CUmemAllocationProp& ours = stock(Tier::device).properties;
+  return (properties.requestedHandleTypes & ~ours.requestedHandleTypes) == 0 &&
+         properties.allocFlags.gpuDirectRDMACapable <= ours.allocFlags.gpuDirectRDMACapable;
 }
 
 bool Frames::take_pooled(Tier tier, Bytes bytes, Frame& frame) {
@@ -37,33 +57,42 @@ bool Frames::take_pooled(Tier tier, Bytes bytes, Frame& frame) {
 
 CUresult Frames::take(Tier tier, Bytes bytes, Frame& frame) {
   if (take_pooled(tier, bytes, frame)) return CUDA_SUCCESS;
-  if (tier == Tier::device) {
-    const std::lock_guard lock(device_mutex_);
-    trim(tier, minus_or_zero(device_budget_, bytes));
-    CUresult result = create(tier, bytes, frame);
-    while (result == CUDA_ERROR_OUT_OF_MEMORY && destroy_one_pooled(tier)) {
-      result = create(tier, bytes, frame);
-    }
-    return result;
-  }
+  if (tier == Tier::device) return create_on_device(stock(tier).properties, bytes, frame);
   const std::lock_guard lock(making_host_frame_);
   if (take_pooled(tier, bytes, frame)) return CUDA_SUCCESS;
   while (!host_.charge(bytes)) {
     if (!destroy_one_pooled(tier)) return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  const CUresult result = create(tier, bytes, frame);
+  const CUresult result = create(tier, stock(tier).properties, bytes, frame);
   if (result != CUDA_SUCCESS) host_.refund(bytes);
   return result;
 }
 
-CUresult Frames::create(Tier tier, Bytes bytes, Frame& frame) {
+CUresult Frames::make_to_order(const CUmemAllocationProp& properties, Bytes bytes, Frame& frame) {
+  SPILLWAY_TRY(create_on_device(properties, bytes, frame));
+  frame.lent = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult Frames::create_on_device(const CUmemAllocationProp& properties, Bytes bytes,
+                                  Frame& frame) {
+  const std::lock_guard lock(device_mutex_);
+  trim(Tier::device, minus_or_zero(device_budget_, bytes));
+  CUresult result = create(Tier::device, properties, bytes, frame);
+  while (result == CUDA_ERROR_OUT_OF_MEMORY && destroy_one_pooled(Tier::device)) {
+    result = create(Tier::device, properties, bytes, frame);
+  }
+  return result;
+}
+
+CUresult Frames::create(Tier tier, CUmemAllocationProp properties, Bytes bytes, Frame& frame) {
   CUmemGenericAllocationHandle handle = 0;
-  CUmemAllocationProp properties = stock(tier).properties;
   CUresult result = driver_.mem_create(&handle, bytes, &properties, 0);
   if (result == CUDA_ERROR_OUT_OF_MEMORY &&
       properties.location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA) {
     // The GPU's node is full. A farther one is slower, but better than none.
     properties.location = {CU_MEM_LOCATION_TYPE_HOST, 0};
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
     if (driver_.mem_create(&handle, bytes, &properties, 0) == CUDA_SUCCESS) result = CUDA_SUCCESS;
   }
   SPILLWAY_TRY(result);
@@ -89,6 +118,7 @@ CUresult Frames::ensure_alias(Frame& frame) {
 }
 
 void Frames::pool(Frame& frame) {
+  if (frame.lent) destroy(frame);
   if (!frame) return;
   const std::lock_guard lock(mutex_);
   stock(frame.tier).pooled.emplace(frame.bytes, frame);

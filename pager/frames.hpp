@@ -16,6 +16,7 @@ struct Frame {
   Bytes bytes = 0;
   Tier tier = Tier::none;
   DeviceAddress alias = 0;  // where moves reach it; mapped on first need
+  bool lent = false;        // something outside the gate may still reach it, so it is not reused
 
   explicit operator bool() const { return tier != Tier::none; }
 };
@@ -25,13 +26,17 @@ class Frames {
  public:
   Frames(const Driver& driver, CUdevice device, AddressSpace& space, HostAccount& host);
 
-  // Finds how this driver makes host frames, on the GPU's NUMA node where it can. The caller
-  // releases the one granule that this makes.
-  CUresult probe_host(CUmemGenericAllocationHandle& handle);
+  // Finds how this driver makes a tier's frames: fit for sharing and RDMA where it can, and on the
+  // GPU's NUMA node. The caller releases the one granule that this makes.
+  CUresult probe(Tier tier, CUmemGenericAllocationHandle& handle);
+  // Whether a device frame can stand for a handle with these properties.
+  [[nodiscard]] bool can_stand_for(const CUmemAllocationProp& properties) const;
 
   bool take_pooled(Tier tier, Bytes bytes, Frame& frame);
   // From the pool, or new. Pooled frames of other sizes make way.
   CUresult take(Tier tier, Bytes bytes, Frame& frame);
+  // A new device frame with the program's own properties.
+  CUresult make_to_order(const CUmemAllocationProp& properties, Bytes bytes, Frame& frame);
   CUresult ensure_alias(Frame& frame);
 
   void pool(Frame& frame);
@@ -56,7 +61,8 @@ class Frames {
 
   Stock& stock(Tier tier) { return stocks_[tier == Tier::host ? 1 : 0]; }
   [[nodiscard]] const Stock& stock(Tier tier) const { return stocks_[tier == Tier::host ? 1 : 0]; }
-  CUresult create(Tier tier, Bytes bytes, Frame& frame);
+  CUresult create(Tier tier, CUmemAllocationProp properties, Bytes bytes, Frame& frame);
+  CUresult create_on_device(const CUmemAllocationProp& properties, Bytes bytes, Frame& frame);
   bool destroy_one_pooled(Tier tier);
 
   const Driver& driver_;

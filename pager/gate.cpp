@@ -11,6 +11,7 @@ constexpr auto kPoll = 100us;
 constexpr auto kSlowestPoll = 5ms;
 // How long a demand waits for a better victim before it takes the best at hand.
 constexpr auto kChoosiness = 50ms;
+constexpr auto kLongestWaitForIdle = 30s;
 constexpr auto kShortestStall = 50us;
 // A longer pause is more likely one of a kind, such as loading code, than part of the loop.
 constexpr Clock::duration kLongestGap = 5ms;
@@ -78,7 +79,7 @@ void Gate::await_moves(Lock& lock, std::span<const PageId> pages,
   Demand demand{pages};
   scheduler_.add(demand);
   const Clock::time_point start = Clock::now();
-  while (scheduler_.can_move()) {
+  while (scheduler_.can_move() && state_.policy->moves_pages()) {
     const bool served = scheduler_.is_serving(demand);
     if (served && done()) break;
     scheduler_.advance();
@@ -95,6 +96,54 @@ void Gate::await_moves(Lock& lock, std::span<const PageId> pages,
     state_.changed.wait_for(lock, std::clamp<Clock::duration>(stuck / 32, kPoll, kSlowestPoll));
   }
   scheduler_.remove(demand);
+}
+
+void Gate::await_room(Lock& lock) {
+  const auto within_budget = [&] {
+    return state_.residency.device_bytes <= state_.residency.budget;
+  };
+  if (within_budget()) return;
+  scheduler_.note_pressure();
+  await_moves(lock, {}, within_budget);
+}
+
+bool Gate::await_idle(Lock& lock, std::span<const PageId> pages) {
+  const auto can_move = [&](PageId id) {
+    return state_.residency.can_move(state_.residency.pages[id]);
+  };
+  const auto idle = [&] { return scheduler_.can_move() && std::ranges::all_of(pages, can_move); };
+  scheduler_.begin_observing();
+  const Demand demand;  // new work queues behind it
+  scheduler_.add(demand);
+  const Clock::time_point deadline = Clock::now() + kLongestWaitForIdle;
+  while (!idle() && !state_.stopped && Clock::now() < deadline) {
+    state_.changed.wait_for(lock, kPoll);
+    scheduler_.retire();
+  }
+  scheduler_.remove(demand);
+  return idle();
+}
+
+CUresult Gate::hold_in_place(Lock& lock, std::span<const PageId> pages) {
+  ++state_.held_launches;
+  if (state_.observing) await_pages(lock, pages);
+  for (const PageId id : pages) {
+    ++state_.table[id].holds;
+    state_.residency.pages[id].fixed = true;
+  }
+  state_.await_rest(lock, pages);
+  for (const PageId id : pages) {
+    Page& page = state_.table[id];
+    (page.device ? page.device : page.host).lent = true;
+  }
+  const CUresult result = state_.make_usable(lock, pages);
+  if (result != CUDA_SUCCESS) let_go(pages);
+  --state_.held_launches;
+  return result;
+}
+
+void Gate::let_go(std::span<const PageId> pages) {
+  for (const PageId id : pages) state_.residency.pages[id].fixed = --state_.table[id].holds != 0;
 }
 
 CUresult Gate::reach_everything(Lock& lock, const Work& work, const char* reason, Flight& flight) {
@@ -118,6 +167,7 @@ void Gate::start_timing(const Work& work, const Use& use, std::uint64_t key, Fli
     total += page.bytes;
     if (page.tier == Tier::host) on_host += page.bytes;
   }
+  if (total == 0) return;
   flight.timing = {.key = key,
                    .host_share = static_cast<double>(on_host) / static_cast<double>(total)};
   if (state_.flights.take_event(work.context, true, flight.started) == CUDA_SUCCESS) {
@@ -142,6 +192,7 @@ void Gate::leave(const Work& work, Ticket& ticket) {
       if (result != CUDA_SUCCESS) state_.driver.stream_synchronize(work.stream);
     }
     scheduler_.note_launch();
+    note_possible_stores(state_.table, {work.context, work.stream}, flight);
     if (result == CUDA_SUCCESS) {
       state_.flights.track({work.context, work.stream}, std::move(flight));
       return;

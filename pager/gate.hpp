@@ -23,11 +23,22 @@ class Gate {
   CUresult enter(const Work& work, Ticket& ticket);
   void leave(const Work& work, Ticket& ticket);
 
+  // The rest need the state's lock.
+
+  // Evicts down to the budget, and waits for as long as that can help.
+  void await_room(Lock& lock);
+  // True at a moment when the pages are at rest and no work in flight can reach them.
+  bool await_idle(Lock& lock, std::span<const PageId> pages);
+
+  // For pages that something outside the gate will reach. They are fetched if they can be, and
+  // stay mapped to the same frames until they are let go.
+  CUresult hold_in_place(Lock& lock, std::span<const PageId> pages);
+  void let_go(std::span<const PageId> pages);
+
+ private:
   // Each waits for as long as that can help: for the pages to be fetched, or until `done`.
   void await_pages(Lock& lock, std::span<const PageId> pages);
   void await_moves(Lock& lock, std::span<const PageId> pages, const std::function<bool()>& done);
-
- private:
   CUresult hold(Lock& lock, const Work& work, Flight& flight);
   CUresult reach_everything(Lock& lock, const Work& work, const char* reason, Flight& flight);
   void start_timing(const Work& work, const Use& use, std::uint64_t key, Flight& flight);

@@ -1,12 +1,10 @@
 #include "pager/gpu_tools.hpp"
 
-#include <sys/random.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 
 #include "pager/scopes.hpp"
+#include "support/random.hpp"
 
 extern "C" const char spillway_kernels_image[];
 
@@ -114,12 +112,7 @@ CUresult GpuTools::scan(CUstream stream, kernels::ScanJob job) const {
 
 std::vector<kernels::Vector> random_fingerprint_key() {
   std::vector<kernels::Vector> key(kernels::kKeyVectors);
-  std::span<std::byte> unfilled = std::as_writable_bytes(std::span(key));
-  while (!unfilled.empty()) {
-    const ssize_t got = getrandom(unfilled.data(), unfilled.size(), 0);
-    if (got < 0 && errno != EINTR) return {};
-    if (got > 0) unfilled = unfilled.subspan(got);
-  }
+  if (!fill_with_random_bytes(std::as_writable_bytes(std::span(key)))) return {};
   return key;
 }
 

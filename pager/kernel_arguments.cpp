@@ -33,7 +33,7 @@ KernelArguments::Launch KernelArguments::read(CUfunction function, void** parame
     lock.unlock();  // the query may load the kernel, and wait for the GPU to do so
     Layout layout = query(function);
     lock.lock();
-    layout.kernel = ++kernels_;
+    layout.kernel = new_kernel();
     known = layouts_.emplace(function, std::move(layout)).first;
   }
   const Layout& layout = known->second;

@@ -1,6 +1,7 @@
 // Reads a launch's arguments as bytes, by the layout that the driver reports for its kernel.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -22,6 +23,9 @@ class KernelArguments {
 
   Launch read(CUfunction function, void** parameters, void** extra, std::vector<std::byte>& bytes);
 
+  // For other work that is to count as a kernel.
+  std::uint64_t new_kernel() { return ++kernels_; }
+
   // After code is unloaded, its handles may come to mean other kernels.
   void forget_all();
 
@@ -42,7 +46,7 @@ class KernelArguments {
   const Driver& driver_;
   std::mutex mutex_;
   std::unordered_map<CUfunction, Layout> layouts_;
-  std::uint64_t kernels_ = 0;
+  std::atomic<std::uint64_t> kernels_ = 0;
 };
 
 }  // namespace spillway

@@ -88,39 +88,37 @@ class Mover::Run {
     } else {
       ++state_.statistics.failed_moves;
       state_.services.log.record(
-          "move_failed", {{"address", Hex{page_.span.address}},
-                          {"bytes", page_.span.bytes},
+          "move_failed", {{"address", Hex{page_.address()}},
+                          {"bytes", page_.bytes},
                           {"reason", abandoned_ ? "abandoned" : state_.driver.error_name(result)}});
     }
   }
 
  private:
   CUresult fetch() {
-    SPILLWAY_TRY(state_.frames.take(Tier::device, page_.span.bytes, page_.device));
+    SPILLWAY_TRY(state_.frames.take(Tier::device, page_.bytes, page_.device));
     if (!before_.blank) {
       SPILLWAY_TRY(state_.frames.ensure_alias(page_.device));
       SPILLWAY_TRY(state_.frames.ensure_alias(page_.host));
-      SPILLWAY_TRY(unmap());
-      SPILLWAY_TRY(copy({{0, page_.span.bytes}}, page_.device, page_.host));
+      SPILLWAY_TRY(page_.unmap(state_.space));
+      SPILLWAY_TRY(copy({{0, page_.bytes}}, page_.device, page_.host));
       // A page that stayed unmapped on the host still has those taken when it left.
       if (page_.fingerprints.empty()) SPILLWAY_TRY(take_fingerprints(page_.fingerprints));
     }
-    SPILLWAY_TRY(state_.space.map(page_.span, page_.device.handle));
-    page_.mapped = true;
-    return CUDA_SUCCESS;
+    return page_.map(state_.space, page_.device);
   }
 
   CUresult evict() {
-    if (!page_.host) SPILLWAY_TRY(state_.take_host_frame(page_.span.bytes, page_.host));
+    if (!page_.host) SPILLWAY_TRY(state_.take_host_frame(page_.bytes, page_.host));
     SPILLWAY_TRY(state_.frames.ensure_alias(page_.host));
     SPILLWAY_TRY(state_.frames.ensure_alias(page_.device));
-    SPILLWAY_TRY(unmap());
+    SPILLWAY_TRY(page_.unmap(state_.space));
     std::vector<Fingerprint> fingerprints;
     SPILLWAY_TRY(take_fingerprints(fingerprints));
-    std::vector<Span> runs{{0, page_.span.bytes}};
+    std::vector<Span> runs{{0, page_.bytes}};
     if (!page_.fingerprints.empty()) {
       std::vector<Span> changed = changed_runs(page_.fingerprints, fingerprints);
-      page_.rewrites = 2 * total_of(changed) > page_.span.bytes ? page_.rewrites + 1 : 0;
+      page_.rewrites = 2 * total_of(changed) > page_.bytes ? page_.rewrites + 1 : 0;
       if (before_.has_host_copy) runs = std::move(changed);
     }
     if (!runs.empty()) SPILLWAY_TRY(copy(runs, page_.host, page_.device));
@@ -128,17 +126,11 @@ class Mover::Run {
     return CUDA_SUCCESS;
   }
 
-  CUresult unmap() {
-    if (page_.mapped) SPILLWAY_TRY(state_.space.unmap(page_.span));
-    page_.mapped = false;
-    return CUDA_SUCCESS;
-  }
-
   CUresult take_fingerprints(std::vector<Fingerprint>& fingerprints) {
     queued_ = true;
-    SPILLWAY_TRY(tools_->fingerprint(bench_, {page_.device.alias, page_.span.bytes}));
+    SPILLWAY_TRY(tools_->fingerprint(bench_, {page_.device.alias, page_.bytes}));
     SPILLWAY_TRY(wait_for(bench_.fingerprints_done));
-    fingerprints.assign(bench_.fingerprints, bench_.fingerprints + page_.span.bytes / kChunkBytes);
+    fingerprints.assign(bench_.fingerprints, bench_.fingerprints + page_.bytes / kChunkBytes);
     return CUDA_SUCCESS;
   }
 
@@ -203,8 +195,8 @@ class Mover::Run {
     if (state_.held_launches == 0 || waited < state_.patience.current()) return;
     lock.unlock();
     const Frame& source = move_.to == Tier::device ? page_.host : page_.device;
-    if (state_.space.map(page_.span, source.handle) != CUDA_SUCCESS) return;
-    page_.mapped = abandoned_ = true;
+    if (page_.map(state_.space, source) != CUDA_SUCCESS) return;
+    abandoned_ = true;
     lock.lock();
     ++state_.abandoned_moves;
     state_.table.set_usable(move_.page, true);
@@ -213,7 +205,7 @@ class Mover::Run {
 
   void report() {
     Statistics& totals = state_.statistics;
-    const Bytes bytes = page_.span.bytes;
+    const Bytes bytes = page_.bytes;
     const char* event = "fetch";
     if (move_.to == Tier::host) {
       event = "evict";
@@ -229,7 +221,7 @@ class Mover::Run {
       totals.prefetched_bytes += bytes;
     }
     const std::chrono::duration<double> took = Clock::now() - started_;
-    state_.services.log.record(event, {{"address", Hex{page_.span.address}},
+    state_.services.log.record(event, {{"address", Hex{page_.address()}},
                                        {"bytes", bytes},
                                        {"reason", name_of(move_.reason)},
                                        {"copied_bytes", copied_},

@@ -4,30 +4,57 @@
 
 namespace spillway {
 
-std::size_t Region::page_index(DeviceAddress address) const {
-  return std::min<std::size_t>(minus_or_zero(address, span.address) / page_bytes, pages.size() - 1);
+PageId PageTable::add_page(Page page) {
+  if (free_ids_.empty()) {
+    residency.pages.reset(PageId{page_count_});
+    free_ids_.push_back(PageId{page_count_++});
+  }
+  const PageId id = free_ids_.back();
+  free_ids_.pop_back();
+  set_state(id, {.bytes = page.bytes,
+                 .tier = page.device ? Tier::device : Tier::host,
+                 .blank = !page.mapped});
+  page.unmapped_since = Clock::now();
+  set_usable(id, page.mapped);
+  pages_.reset(id);
+  pages_[id] = std::make_unique<Page>(std::move(page));
+  return id;
 }
 
-Region& PageTable::insert(Span span, Bytes used, std::vector<Page> pages) {
-  auto region = std::make_unique<Region>();
-  region->span = span;
-  region->used = used;
-  region->page_bytes = pages.front().span.bytes;
-  for (Page& page : pages) {
-    if (free_ids_.empty()) free_ids_.push_back(PageId{page_count_++});
-    const PageId id = free_ids_.back();
-    free_ids_.pop_back();
-    residency.pages.reset(id);
-    residency.pages[id] = {.bytes = page.span.bytes,
-                           .tier = page.device ? Tier::device : Tier::host,
-                           .blank = !page.mapped};
-    page.unmapped_since = Clock::now();
-    set_usable(id, page.mapped);
-    pages_.reset(id);
-    pages_[id] = std::make_unique<Page>(std::move(page));
-    region->pages.push_back(id);
+// Pins go with the number, since whoever holds it will take them off again.
+void PageTable::set_state(PageId id, PageState state) {
+  state.pins = residency.pages[id].pins;
+  residency.pages[id] = state;
+}
+
+Region& PageTable::add_region(Span span, Bytes used) {
+  return *(regions_[span.address] = std::make_unique<Region>(
+               Region{.span = span, .used = used, .serial = ++regions_made_}));
+}
+
+void PageTable::attach(Region& region, DeviceAddress address, std::span<const PageId> pages) {
+  const auto at = static_cast<std::ptrdiff_t>(region.pages_before(address));
+  std::vector<DeviceAddress> starts;
+  for (const PageId id : pages) {
+    PageState& page = residency.pages[id];
+    page.escaped = page.escaped || region.escaped;
+    starts.push_back(address);
+    address += page.bytes;
+    region.paged_bytes += page.bytes;
   }
-  return *(regions_[span.address] = std::move(region));
+  region.pages.insert(region.pages.begin() + at, pages.begin(), pages.end());
+  region.starts.insert(region.starts.begin() + at, starts.begin(), starts.end());
+  region.stored.forget();
+}
+
+void PageTable::detach(Region& region, Span range) {
+  const auto first = static_cast<std::ptrdiff_t>(region.pages_before(range.address));
+  const auto end = static_cast<std::ptrdiff_t>(region.pages_before(range.end()));
+  region.pages.erase(region.pages.begin() + first, region.pages.begin() + end);
+  region.starts.erase(region.starts.begin() + first, region.starts.begin() + end);
+  region.paged_bytes -= range.bytes;
+  region.boundaries.erase(region.boundaries.lower_bound(range.address),
+                          region.boundaries.lower_bound(range.end()));
 }
 
 void PageTable::condemn(Region& region) {
@@ -35,16 +62,22 @@ void PageTable::condemn(Region& region) {
   condemned_.push_back(std::move(regions_.extract(region.span.address).mapped()));
 }
 
+void PageTable::condemn(std::span<const PageId> pages, Span addresses) {
+  for (const PageId id : pages) residency.pages[id].fixed = true;
+  condemned_.push_back(
+      std::make_unique<Region>(Region{.span = addresses, .pages = {pages.begin(), pages.end()}}));
+}
+
 std::vector<PageTable::Remains> PageTable::collect() {
   std::vector<Remains> collected;
   const auto is_moving = [&](PageId id) { return residency.pages[id].moving; };
   for (std::unique_ptr<Region>& region : condemned_) {
     if (region->users != 0 || std::ranges::any_of(region->pages, is_moving)) continue;
-    collected.push_back({region->span, region->held_outside, {}});
+    collected.push_back({region->span, {}});
     for (const PageId id : region->pages) {
       collected.back().pages.push_back(std::move(*pages_[id]));
       pages_.reset(id);
-      residency.pages.reset(id);
+      set_state(id, {.fixed = true});
       unusable_.erase(id);
       free_ids_.push_back(id);
     }
@@ -55,10 +88,8 @@ std::vector<PageTable::Remains> PageTable::collect() {
 }
 
 Region* PageTable::find(DeviceAddress address) const {
-  auto after = regions_.upper_bound(address + kGranule);
-  if (after == regions_.begin()) return nullptr;
-  Region& region = *(--after)->second;
-  return address < region.span.end() + kGranule ? &region : nullptr;
+  const auto* region = at_or_before(regions_, address + kGranule);
+  return region != nullptr && address < (*region)->span.end() + kGranule ? region->get() : nullptr;
 }
 
 void PageTable::set_usable(PageId id, bool usable) {

@@ -1,61 +1,40 @@
 // Which pages exist, the frames that they own, and the regions that they make up.
 #pragma once
 
-#include <chrono>
 #include <map>
 #include <memory>
 #include <set>
-#include <unordered_map>
+#include <span>
 #include <vector>
 
-#include "pager/frames.hpp"
+#include "pager/page.hpp"
+#include "pager/variables.hpp"
 
 namespace spillway {
 
-using Clock = std::chrono::steady_clock;
-
-// While PageState::moving is set, the thread that set it owns everything here.
-struct Page {
-  Span span;
-  Frame device;
-  Frame host;           // its home, or a copy while it is resident
-  bool mapped = false;  // to the frame of its tier
-  Clock::time_point unmapped_since;
-  // Of its contents when it last crossed the link. Empty if unknown.
-  std::vector<kernels::Fingerprint> fingerprints;
-  int rewrites = 0;  // evictions in a row that found it mostly changed
-};
-
-// The unit of reach: a large allocation, or a shared page of small ones.
-struct Region {
-  Span span;
-  Bytes used = 0;
-  Bytes page_bytes = 0;  // of every page but the last
-  std::vector<PageId> pages;
-  int users = 0;  // callers and flights that refer to it, and keep it from being destroyed
-  bool escaped = false;
-  bool held_outside = false;
-  // By kernel: whether a scan before that kernel found pointers here.
-  std::unordered_map<std::uint64_t, bool> holds_pointers;
-  std::set<DeviceAddress> targets;  // regions that those pointers led to
-
-  [[nodiscard]] std::size_t page_index(DeviceAddress address) const;
-};
-
+// A launch may still hold the number of a page whose handle has been released. It then pins and
+// waits for nothing, or for whichever page has the number by now.
 class PageTable {
  public:
   Residency residency;
+  Variables variables;
 
   Page& operator[](PageId id) { return *pages_[id]; }
 
-  // The pages' bytes are already counted on their tiers.
-  Region& insert(Span span, Bytes used, std::vector<Page> pages);
+  // The page's bytes are already counted on its tier.
+  PageId add_page(Page page);
+  Region& add_region(Span span, Bytes used);
+  // The pages lie side by side from `address` on.
+  void attach(Region& region, DeviceAddress address, std::span<const PageId> pages);
+  void detach(Region& region, Span range);
+
   // Hides the region from lookups and stops its pages from moving.
   void condemn(Region& region);
-  // Removes the condemned regions that nothing refers to any more. Their bytes stay counted.
+  // The same for pages that are in no region, and any addresses that go with them.
+  void condemn(std::span<const PageId> pages, Span addresses = {});
+  // Removes what is condemned and that nothing refers to any more. Its bytes stay counted.
   struct Remains {
     Span span;
-    bool held_outside;
     std::vector<Page> pages;
   };
   std::vector<Remains> collect();
@@ -63,6 +42,11 @@ class PageTable {
 
   // An address in the spare granule on either side counts.
   [[nodiscard]] Region* find(DeviceAddress address) const;
+
+  // The same, or what stands for the variables if the address is in one.
+  Region* find_holder(DeviceAddress address) {
+    return variables.contains(address) ? &variables.holder : find(address);
+  }
 
   template <typename Visit>
   void for_each_region(Visit visit) const {
@@ -79,8 +63,11 @@ class PageTable {
   [[nodiscard]] bool invariant() const;
 
  private:
+  void set_state(PageId id, PageState state);
+
   PerPage<std::unique_ptr<Page>> pages_;
   std::uint32_t page_count_ = 0;
+  std::uint64_t regions_made_ = 0;
   std::vector<PageId> free_ids_;
   std::map<DeviceAddress, std::unique_ptr<Region>> regions_;
   std::vector<std::unique_ptr<Region>> condemned_;

@@ -56,11 +56,19 @@ std::string Pager::start_in(CUcontext context) {
     return problem;
   }
 
+  CUmemoryPool pool = nullptr;
+  if (!reserved_ && driver.device_get_default_mem_pool(&pool, card().device) == CUDA_SUCCESS) {
+    pools_.add(pool, 0);
+    cuuint64_t threshold = 0;  // the program may have set it before it had a context
+    driver.mem_pool_get_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
+    pools_.set_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
+  }
   const std::lock_guard lock(state_.mutex);
   state_.tools = std::move(tools);
   state_.refresh_budget();
   if (!reserved_.exchange(true)) {
     state_.services.log.record("device", {{"device", card().device},
+                                          {"uuid", card().uuid.c_str()},
                                           {"total_bytes", card().total},
                                           {"budget_bytes", state_.residency.budget},
                                           {"page_bytes", card().page_bytes}});
@@ -68,16 +76,21 @@ std::string Pager::start_in(CUcontext context) {
   return {};
 }
 
+CUresult Pager::allocating(Bytes bytes, const std::function<CUresult()>& call) {
+  const DriverScope relaxed(state_.driver, nullptr);
+  CUresult result = call();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && pools_.release_idle()) result = call();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) placer_.report_refusal(bytes);
+  return result;
+}
+
 CUresult Pager::finish_frees() {
   std::vector<Allocation> freed;
   CUresult result = CUDA_SUCCESS;
   state_.services.captures.unless_capturing([&] {
-    freed = allocator_.take_withdrawn();
+    freed = allocator_.take_set_aside();
     if (freed.empty()) return;
-    Lock lock(state_.mutex);
-    const std::set<CUcontext> contexts = state_.contexts;
-    lock.unlock();
-    for (CUcontext context : contexts) {
+    for (CUcontext context : contexts()) {
       const DriverScope scope(state_.driver, context);
       if (const CUresult error = state_.driver.ctx_synchronize()) result = error;
     }
@@ -94,19 +107,33 @@ bool Pager::serves(CUcontext context) {
   return state_.contexts.contains(context);
 }
 
-CUresult Pager::add_peer(CUcontext context, CUdevice device) {
-  const Lock no_allocations = allocator_.exclude();
+std::set<CUcontext> Pager::contexts() {
+  const std::lock_guard lock(state_.mutex);
+  return state_.contexts;
+}
+
+void Pager::serve(CUcontext context) {
+  const std::lock_guard lock(state_.mutex);
+  state_.contexts.insert(context);
+}
+
+CUresult Pager::open_to(CUdevice peer) {
+  if (is_open_to(peer)) return CUDA_SUCCESS;
+  const Lock no_allocations = placer_.exclude();
   Lock lock(state_.mutex);
   scheduler_.pause(lock);
-  state_.contexts.insert(context);
-  state_.space.add_peer(device);
   CUresult result = CUDA_SUCCESS;
-  state_.table.for_each_region([&](const Region& region) {
-    for (const PageId id : region.pages) {
-      const Page& page = state_.table[id];
-      if (page.mapped && result == CUDA_SUCCESS) result = state_.space.grant_access(page.span);
-    }
-  });
+  if (state_.space.add_peer(peer)) {
+    state_.table.for_each_region([&](const Region& region) {
+      for (std::size_t i = 0; i < region.pages.size() && result == CUDA_SUCCESS; ++i) {
+        const Page& page = state_.table[region.pages[i]];
+        if (page.is_mapped_at(region.starts[i])) {
+          result = state_.space.grant_access({region.starts[i], page.bytes});
+        }
+      }
+    });
+  }
+  if (result != CUDA_SUCCESS) state_.space.remove_last_peer();
   scheduler_.resume();
   return result;
 }
@@ -122,14 +149,16 @@ void Pager::resume(CUcontext ended) {
   if (was_ours) {
     state_.flights.forget(ended);
     scanner_.forget(ended);
+    state_.table.variables.forget(ended);
     if (state_.tools && state_.tools->context == ended) state_.tools.reset();
   }
   scheduler_.resume();
   const std::set<CUcontext> survivors = state_.contexts;
   lock.unlock();
+  if (ended != nullptr) pools_.forget(ended);
   if (!was_ours) return;
 
-  allocator_.withdraw_all(ended);
+  allocator_.set_aside_all(ended);
   finish_frees();
   for (const Tier tier : {Tier::device, Tier::host}) state_.frames.trim(tier, 0);
   for (CUcontext context : survivors) {
@@ -139,51 +168,81 @@ void Pager::resume(CUcontext ended) {
 
 void Pager::note_stored_pointers(std::span<const DeviceAddress> pointers, DeviceAddress holder) {
   const std::lock_guard lock(state_.mutex);
-  Region* region = state_.table.find(holder);
-  if (scanner_.note_pointers(pointers, region) && region != nullptr) {
-    std::erase_if(region->holds_pointers, [](const auto& verdict) { return !verdict.second; });
-  }
+  Region* region = state_.table.find_holder(holder);
+  if (scanner_.note_pointers(pointers, region) && region != nullptr) region->stored.doubt();
 }
 
 void Pager::note_device_copy(DeviceAddress to, DeviceAddress from) {
   const std::lock_guard lock(state_.mutex);
-  Region* destination = state_.table.find(to);
+  Region* destination = state_.table.find_holder(to);
   const Region* source = state_.table.find(from);
-  if (destination != nullptr && (source == nullptr || !source->targets.empty())) {
-    destination->holds_pointers.clear();
+  if (destination == nullptr) return;
+  if (source == nullptr || source->stored.may_hold_any() ||
+      destination == &state_.table.variables.holder) {
+    destination->stored.doubt();
   }
 }
 
-CUresult Pager::hold_in_place(DeviceAddress address) {
-  const DriverScope relaxed(state_.driver, nullptr);
+void Pager::add_variable(const Variable& variable) {
+  const std::lock_guard lock(state_.mutex);
+  state_.table.variables.add(variable);
+}
+
+void Pager::forget_variables(const void* code) {
   Lock lock(state_.mutex);
-  Region* region = state_.table.find(address);
+  if (!state_.table.variables.forget(code)) return;
+  lock.unlock();
+  const Lock no_scan_reads_them = scanner_.exclude();
+}
+
+CUresult Pager::hold_in_place(Span span, Hold& hold) {
+  const DriverScope relaxed(state_.driver, nullptr);
+  const Lock nothing_is_freed = placer_.exclude();
+  Lock lock(state_.mutex);
+  const Region* region = state_.table.find(span.address);
   if (region == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  ++region->users;
-  ++state_.held_launches;
-  if (state_.observing) gate_.await_pages(lock, region->pages);
-  region->held_outside = true;
-  for (const PageId id : region->pages) state_.residency.pages[id].fixed = true;
-  const CUresult result = state_.make_usable(lock, region->pages);
-  --state_.held_launches;
-  --region->users;
-  return result;
+  const std::span<const PageId> pages = region->pages_in(span);
+  Hold made{span.address, region->serial, {pages.begin(), pages.end()}};
+  SPILLWAY_TRY(gate_.hold_in_place(lock, made.pages));
+  hold = std::move(made);
+  return CUDA_SUCCESS;
+}
+
+Region* Pager::region_of(const Hold& hold) const {
+  Region* region = state_.table.find(hold.address);
+  return region != nullptr && region->serial == hold.region ? region : nullptr;
+}
+
+CUresult Pager::with_frame(const Hold& hold, DeviceAddress address,
+                           const std::function<CUresult(const Frame&)>& use) {
+  const std::lock_guard lock(state_.mutex);
+  const Region* region = region_of(hold);
+  if (region == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  const Page& page = state_.table[region->pages[region->page_index(address)]];
+  return use(page.device ? page.device : page.host);
+}
+
+void Pager::let_go(const Hold& hold) {
+  const std::lock_guard lock(state_.mutex);
+  if (region_of(hold) != nullptr) gate_.let_go(hold.pages);
+}
+
+void Pager::follow_budget() {
+  const DriverScope relaxed(state_.driver, nullptr);
+  const std::lock_guard lock(state_.mutex);
+  if (!state_.tools) return;
+  state_.refresh_budget();
+  if (state_.residency.device_bytes > state_.residency.budget) scheduler_.note_pressure();
 }
 
 bool Pager::yield_device_memory(Bytes bytes) {
+  const DriverScope relaxed(state_.driver, nullptr);
   Lock lock(state_.mutex);
   state_.extra_headroom += bytes;
   if (!state_.tools) return false;
-  const DriverScope scope(state_.driver, state_.tools->context);
   const Bytes before = state_.frames.held(Tier::device);
   state_.refresh_budget();
-  const auto within_budget = [&] {
-    return state_.residency.device_bytes <= state_.residency.budget;
-  };
-  if (!within_budget()) {
-    scheduler_.begin_observing();
-    gate_.await_moves(lock, {}, within_budget);
-  }
+  gate_.await_room(lock);
   state_.frames.trim(Tier::device, 0);
   return state_.frames.held(Tier::device) < before;
 }

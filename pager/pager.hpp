@@ -4,8 +4,8 @@
 #include <atomic>
 #include <span>
 
-#include "pager/allocator.hpp"
-#include "pager/gate.hpp"
+#include "pager/pools.hpp"
+#include "pager/reservations.hpp"
 
 namespace spillway {
 
@@ -15,21 +15,33 @@ class Pager {
 
   [[nodiscard]] const Card& card() const { return state_.card; }
   Gate& gate() { return gate_; }
+  Placer& placer() { return placer_; }
   Allocator& allocator() { return allocator_; }
+  Pools& pools() { return pools_; }
+  Handles& handles() { return handles_; }
+  Reservations& reservations() { return reservations_; }
 
   // Loads the GPU code into `context` and runs the self-test, unless that has been done. False
   // if this device cannot be paged, which it says once.
   bool prepare(CUcontext context);
   [[nodiscard]] bool is_unpaged() const { return unpaged_; }
-  // Empty before prepare().
+  [[nodiscard]] bool is_ready() const { return reserved_; }
+  // Empty until it is ready.
   [[nodiscard]] Span addresses() const { return reserved_ ? state_.space.program() : Span{}; }
 
+  // Runs a call that allocates. If it runs out of memory, the pools give up what is idle; if it
+  // still does, the user is told why.
+  CUresult allocating(Bytes bytes, const std::function<CUresult()>& call);
   // Reuses what the program has freed. Like the bare cuMemFree, it waits for work in flight.
   // During a capture it cannot, and leaves that to a later call.
   CUresult finish_frees();
 
   [[nodiscard]] bool serves(CUcontext context);
-  CUresult add_peer(CUcontext context, CUdevice device);
+  [[nodiscard]] std::set<CUcontext> contexts();
+  // Work in this context, on another device, can reach our pages.
+  void serve(CUcontext context);
+  CUresult open_to(CUdevice peer);
+  [[nodiscard]] bool is_open_to(CUdevice device) const { return state_.space.is_open_to(device); }
   // A context may end only between these two. `ended` is null if none did.
   void pause();
   void resume(CUcontext ended);
@@ -37,9 +49,24 @@ class Pager {
   // These addresses were stored at `holder`, or somewhere unpaged if that is zero.
   void note_stored_pointers(std::span<const DeviceAddress> pointers, DeviceAddress holder);
   void note_device_copy(DeviceAddress to, DeviceAddress from);
-  // Something outside the gate holds this allocation: it is fetched, and never moves again.
-  CUresult hold_in_place(DeviceAddress address);
+  void add_variable(const Variable& variable);
+  // Comes before the module or library is unloaded.
+  void forget_variables(const void* code);
 
+  // For memory that something outside the gate will reach; see Gate::hold_in_place.
+  struct Hold {
+    DeviceAddress address = 0;
+    std::uint64_t region = 0;  // its serial
+    std::vector<PageId> pages;
+  };
+  CUresult hold_in_place(Span span, Hold& hold);
+  // Both allow for an allocation that has been freed since.
+  CUresult with_frame(const Hold& hold, DeviceAddress address,
+                      const std::function<CUresult(const Frame&)>& use);
+  void let_go(const Hold& hold);
+
+  // After the driver has taken device memory that we do not page.
+  void follow_budget();
   // Evicts so that the driver has `bytes` more for itself. True if anything was given up. The
   // room is kept free until the same amount is reclaimed.
   bool yield_device_memory(Bytes bytes);
@@ -51,12 +78,17 @@ class Pager {
 
  private:
   std::string start_in(CUcontext context);
+  [[nodiscard]] Region* region_of(const Hold& hold) const;
 
   DeviceState state_;
   Scheduler scheduler_{state_};
   Scanner scanner_{state_, scheduler_};
   Gate gate_{state_, scheduler_, scanner_};
-  Allocator allocator_{state_, scheduler_};
+  Placer placer_{state_, scheduler_};
+  Allocator allocator_{state_, scheduler_, placer_};
+  Pools pools_{state_, allocator_};
+  Handles handles_{state_, scheduler_, gate_, placer_};
+  Reservations reservations_{state_, scheduler_, placer_, handles_};
 
   std::mutex preparing_;  // outermost but for the process's
   std::vector<kernels::Vector> key_;

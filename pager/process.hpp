@@ -7,7 +7,11 @@
 #include <vector>
 
 #include "pager/foreign_memory.hpp"
+#include "pager/graph_uses.hpp"
+#include "pager/ipc_exports.hpp"
+#include "pager/ipc_imports.hpp"
 #include "pager/kernel_arguments.hpp"
+#include "pager/loaded_code.hpp"
 #include "pager/pager.hpp"
 
 namespace spillway {
@@ -19,13 +23,31 @@ class Process {
   Services services;
   const Driver& driver = services.driver;
   KernelArguments kernel_arguments{driver};
+  LoadedCode code{driver};
+  GraphUses graphs;
   ForeignMemory foreign;
+  IpcExports exports{driver};
+  IpcImports imports{driver, foreign};
 
   [[nodiscard]] const std::vector<std::unique_ptr<Pager>>& pagers() const { return pagers_; }
   // Each is null if there is none, or if the device runs unpaged.
   [[nodiscard]] Pager* pager_for(CUdevice device) const;
   [[nodiscard]] Pager* current_pager() const { return pager_for(device_of(driver, nullptr)); }
   [[nodiscard]] Pager* owner_of(DeviceAddress address) const;
+  [[nodiscard]] Pager* owner_of(CUmemoryPool pool) const;
+  [[nodiscard]] Pager* owner_of_handle(HandleId handle) const;
+  [[nodiscard]] std::shared_ptr<const Handle> find_handle(HandleId handle) const;
+  // If the handle is ours, replaces it with the driver's; see Handles::lend.
+  CUresult lend(HandleId& handle) const;
+
+  // Lets every context of a device, now or later, reach the owner's pages.
+  CUresult open(Pager& owner, CUdevice peer) const;
+  // The same for each device that is granted anything, unless the driver would refuse.
+  CUresult open(Pager& owner, std::span<const CUmemAccessDesc> grants) const;
+  void context_created(CUcontext context) const;
+  // Of the current context.
+  void add_variable(const Variable& variable);
+  void add_unpaged(std::uint64_t key, const UnpagedAccount::Entry& entry);
 
   // Appends the paged addresses that start at multiples of `step` in `bytes`.
   void find_pointers(std::span<const std::byte> bytes, std::size_t step,
@@ -44,6 +66,7 @@ class Process {
   void shut_down();
 
  private:
+  Pager* first_pager(auto is_wanted) const;
   CUresult evict_and_retry(Bytes expected, const std::function<CUresult()>& call) const;
 
   std::vector<std::unique_ptr<Pager>> pagers_;

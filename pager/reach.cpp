@@ -3,109 +3,131 @@
 #include <algorithm>
 #include <span>
 
+#include "pager/stretch.hpp"
+
 namespace spillway {
 namespace {
 
-// Pages [first, end) of a region.
-struct Stretch {
-  Region* region;
-  std::size_t first;
-  std::size_t end;
-
-  [[nodiscard]] DeviceAddress address() const {
-    return region->span.address + first * region->page_bytes;
-  }
-  [[nodiscard]] Bytes bytes() const {
-    return std::min<Bytes>(end * region->page_bytes, region->span.bytes) -
-           first * region->page_bytes;
-  }
-  [[nodiscard]] std::span<const PageId> pages() const {
-    return std::span(region->pages).subspan(first, end - first);
-  }
-};
-
-// One stretch for each region, from its lowest pointer to its end.
-void add_pointer(const PageTable& table, DeviceAddress pointer, std::vector<Stretch>& stretches) {
-  Region* region = table.find(pointer);
-  if (region == nullptr) return;
-  const std::size_t first = region->page_index(pointer);
-  const auto known = std::ranges::find(stretches, region, &Stretch::region);
-  if (known == stretches.end()) {
-    stretches.push_back({region, first, region->pages.size()});
-  } else {
-    known->first = std::min(known->first, first);
-  }
-}
-
-// Whole allocations are used if they fit. If not, each gets a part that starts at its pointer.
-void fit_to_budget(std::vector<Stretch>& stretches, Bytes budget) {
-  const auto whole_bytes = [](const Stretch& stretch) { return stretch.region->span.bytes; };
-  Bytes total = 0;
-  for (const Stretch& stretch : stretches) total += whole_bytes(stretch);
-  if (total <= budget) {
-    for (Stretch& stretch : stretches) stretch.first = 0;
-    return;
-  }
-  std::ranges::stable_sort(stretches, {}, whole_bytes);
-  Bytes left = budget - budget / 4;
-  std::size_t sharers = stretches.size();
-  for (Stretch& stretch : stretches) {
-    const Bytes share = std::min(left / sharers--, budget / 2);
-    if (whole_bytes(stretch) <= share) {
-      stretch.first = 0;
-    } else {
-      stretch.end = std::min(stretch.end, stretch.first + share / stretch.region->page_bytes);
+// Calls visit(region, its pointers) once for each region that some pointers lead to.
+template <typename Visit>
+void for_each_pointee(const PageTable& table, std::vector<DeviceAddress>& pointers, Visit visit) {
+  std::ranges::sort(pointers);
+  for (auto first = pointers.begin(); first != pointers.end();) {
+    auto end = std::next(first);
+    if (Region* region = table.find(*first)) {
+      end = std::lower_bound(end, pointers.end(), region->span.end() + kGranule);
+      visit(*region, std::span<const DeviceAddress>(first, end));
     }
-    left -= stretch.bytes();
+    first = end;
   }
 }
+
+class ReachFinder {
+ public:
+  ReachFinder(PageTable& table, const Work& work, Flight& flight)
+      : table_(table), work_(work), flight_(flight) {}
+
+  Reach find() && {
+    std::vector<DeviceAddress> pointers = work_.pointers;
+    Region& variables = table_.variables.holder;
+    if (work_.kernel != 0 && !table_.variables.empty()) {
+      // What a variable leads to is as good as an argument.
+      pointers.insert(pointers.end(), variables.stored.targets.begin(),
+                      variables.stored.targets.end());
+      if (!variables.stored.seen_by(work_.kernel)) reach_.unscanned.push_back(&variables);
+    }
+    for_each_pointee(table_, pointers, [&](Region& region, auto own) {
+      use(region, own);
+      if (region.whole) reach_pages(region.pages);
+      if (!region.whole) make_opaque("memory that the program maps piece by piece");
+      if (work_.kernel != 0) look_behind(region);
+    });
+    flight_.arguments = flight_.regions.size();
+    for_each_pointee(table_, behind_, [&](Region& region, auto own) {
+      if (std::ranges::count(flight_.regions, &region) == 0) use(region, own);
+    });
+    fit_to_budget(used_, table_.residency);
+    for (const Span& span : work_.spans) add_span(span);
+    describe_use();
+    return std::move(reach_);
+  }
+
+ private:
+  void refer_to(Region& region) {
+    ++region.users;
+    flight_.regions.push_back(&region);
+  }
+
+  void use(Region& region, std::span<const DeviceAddress> pointers) {
+    refer_to(region);
+    add_stretches(region, pointers, table_.residency.budget, used_);
+  }
+
+  void reach_pages(std::span<const PageId> pages) {
+    flight_.pages.insert(flight_.pages.end(), pages.begin(), pages.end());
+  }
+
+  void make_opaque(const char* reason) {
+    if (reach_.opaque == nullptr) reach_.opaque = reason;
+  }
+
+  void look_behind(Region& region) {
+    if (region.given_to.insert(work_.kernel).second) flight_.has_new_argument = true;
+    const std::optional<bool> holds_pointers = region.stored.seen_by(work_.kernel);
+    if (region.paged_bytes > table_.residency.budget) {
+      // Most of it would be scanned over the link, to let little else move.
+      make_opaque("allocation larger than the budget");
+    } else if (!holds_pointers) {
+      reach_.unscanned.push_back(&region);
+    } else if (*holds_pointers) {
+      make_opaque(kLeadsToPointers);
+      behind_.insert(behind_.end(), region.stored.targets.begin(), region.stored.targets.end());
+    }
+  }
+
+  void add_span(Span span) {
+    Region* region = span.bytes == 0 ? nullptr : table_.find(span.address);
+    if (region == nullptr || region->pages.empty()) return;
+    refer_to(*region);
+    const DeviceAddress last = span.address + std::min(span.bytes - 1, region->span.bytes);
+    const Stretch stretch{region, region->page_index(span.address), region->page_index(last) + 1};
+    reach_pages(stretch.pages());
+    if (stretch.bytes(table_.residency) <= table_.residency.budget / 2) used_.push_back(stretch);
+  }
+
+  void describe_use() {
+    Use& use =
+        reach_.use = {.kernel = work_.kernel, .shape = work_.shape, .traffic = work_.traffic};
+    for (const Stretch& stretch : used_) {
+      const std::span<const PageId> pages = stretch.pages();
+      if (pages.empty()) continue;
+      use.extents.push_back({stretch.region->starts[stretch.first], stretch.bytes(table_.residency),
+                             static_cast<std::uint32_t>(pages.size())});
+      use.pages.insert(use.pages.end(), pages.begin(), pages.end());
+    }
+  }
+
+  PageTable& table_;
+  const Work& work_;
+  Flight& flight_;
+  Reach reach_{.opaque = work_.opaque};
+  std::vector<Stretch> used_;
+  std::vector<DeviceAddress> behind_;  // where the pointers stored in its arguments lead
+};
 
 }  // namespace
 
-Reach find_reach(const PageTable& table, const Work& work, Flight& flight) {
-  Reach reach;
-  reach.opaque = work.opaque;
-  const auto reaches = [&](std::span<const PageId> pages) {
-    flight.pages.insert(flight.pages.end(), pages.begin(), pages.end());
-  };
+Reach find_reach(PageTable& table, const Work& work, Flight& flight) {
+  return ReachFinder(table, work, flight).find();
+}
 
-  std::vector<Stretch> used;
-  for (const DeviceAddress pointer : work.pointers) add_pointer(table, pointer, used);
-  const std::size_t direct = used.size();
-  for (std::size_t i = 0; i < direct; ++i) {
-    Region& region = *used[i].region;
-    reaches(region.pages);
-    if (work.kernel == 0) continue;
-    const auto verdict = region.holds_pointers.find(work.kernel);
-    if (verdict == region.holds_pointers.end()) {
-      reach.unscanned.push_back(&region);
-    } else if (verdict->second) {
-      reach.opaque = kLeadsToPointers;
-      for (const DeviceAddress target : region.targets) add_pointer(table, target, used);
-    }
+void note_possible_stores(PageTable& table, const StreamKey& stream, const Flight& flight) {
+  if (!flight.has_new_argument) return;
+  table.variables.holder.stored.may_be_written(stream);
+  if (flight.arguments < 2) return;
+  for (Region* region : std::span(flight.regions).first(flight.arguments)) {
+    region->stored.may_be_written(stream);
   }
-  fit_to_budget(used, table.residency.budget);
-
-  for (const Span& span : work.spans) {
-    Region* region = span.bytes == 0 ? nullptr : table.find(span.address);
-    if (region == nullptr) continue;
-    const DeviceAddress last = span.address + std::min(span.bytes - 1, region->span.bytes);
-    used.push_back({region, region->page_index(span.address), region->page_index(last) + 1});
-    reaches(used.back().pages());
-    if (used.back().bytes() > table.residency.budget / 2) used.back().end = used.back().first;
-  }
-
-  reach.use = {.kernel = work.kernel, .shape = work.shape, .traffic = work.traffic};
-  for (const Stretch& stretch : used) {
-    ++stretch.region->users;
-    flight.regions.push_back(stretch.region);
-    const std::span<const PageId> pages = stretch.pages();
-    if (pages.empty()) continue;
-    reach.use.extents.push_back(
-        {stretch.address(), stretch.bytes(), static_cast<std::uint32_t>(pages.size())});
-    reach.use.pages.insert(reach.use.pages.end(), pages.begin(), pages.end());
-  }
-  return reach;
 }
 
 }  // namespace spillway

@@ -36,10 +36,12 @@ const char* Scanner::scan(Lock& lock, const Work& work, std::span<Region* const>
   if (state_.flights.take_event(work.context, false, pending_.done) != CUDA_SUCCESS) {
     return kNotScanned;
   }
+  const std::vector<Job> jobs = list_jobs(work.context, regions);
   CUresult result = CUDA_SUCCESS;
   {
     const Unlocked unlocked(lock);
-    result = submit(*tools, work, regions);
+    std::fill_n(tools->scan_flags, regions.size(), 0);
+    result = submit(*tools, work.stream, jobs);
   }
   if (result != CUDA_SUCCESS || !await(lock)) return kNotScanned;
   return conclude(*tools, work, regions) ? kLeadsToPointers : nullptr;
@@ -52,24 +54,36 @@ bool Scanner::previous_scan_ended() {
   return true;
 }
 
-CUresult Scanner::submit(const GpuTools& tools, const Work& work,
-                         std::span<Region* const> regions) const {
+std::vector<Scanner::Job> Scanner::list_jobs(CUcontext context,
+                                             std::span<Region* const> regions) const {
+  const Variables& variables = state_.table.variables;
+  std::vector<Job> jobs;
+  for (std::size_t i = 0; i < regions.size(); ++i) {
+    const Region& region = *regions[i];
+    if (&region != &variables.holder) {
+      jobs.push_back({{region.span.address, round_up(region.used, sizeof(kernels::Vector))}, i});
+      continue;
+    }
+    for (const Span run : variables.runs(context, sizeof(kernels::Vector)))
+      jobs.push_back({run, i});
+  }
+  return jobs;
+}
+
+CUresult Scanner::submit(const GpuTools& tools, CUstream stream, std::span<const Job> jobs) const {
   const Span program = state_.space.program();
   CUresult result = CUDA_SUCCESS;
-  for (std::size_t i = 0; i < regions.size() && result == CUDA_SUCCESS; ++i) {
-    const Span span = regions[i]->span;
-    tools.scan_flags[i] = 0;
+  for (const auto& [data, flag] : jobs) {
     result =
-        tools.scan(work.stream, {.data = span.address,
-                                 .bytes = round_up(regions[i]->used, sizeof(kernels::Vector)),
-                                 .low = program.address,
-                                 .high = program.end(),
-                                 .own_low = span.address - kGranule,
-                                 .own_high = span.end() + kGranule,
-                                 .granules = 0,
-                                 .found = reinterpret_cast<std::uint64_t>(&tools.scan_flags[i])});
+        tools.scan(stream, {.data = data.address,
+                            .bytes = data.bytes,
+                            .low = program.address,
+                            .high = program.end(),
+                            .granules = 0,
+                            .found = reinterpret_cast<std::uint64_t>(&tools.scan_flags[flag])});
+    if (result != CUDA_SUCCESS) break;
   }
-  SPILLWAY_TRY(state_.driver.event_record(pending_.done, work.stream));
+  SPILLWAY_TRY(state_.driver.event_record(pending_.done, stream));
   return result;
 }
 
@@ -100,7 +114,9 @@ bool Scanner::conclude(const GpuTools& tools, const Work& work, std::span<Region
   bool any = false;
   for (std::size_t i = 0; i < regions.size(); ++i) {
     const bool holds = tools.scan_flags[i] != 0 && note_pointers(pointers, regions[i]);
-    regions[i]->holds_pointers[work.kernel] = holds;
+    // From the next launch on, what variables lead to is reached and scanned like an argument.
+    const bool lasts = holds && regions[i] != &state_.table.variables.holder;
+    regions[i]->stored.scanned(work.kernel, {work.context, work.stream}, lasts);
     any = any || holds;
   }
   return any;
@@ -110,9 +126,11 @@ bool Scanner::note_pointers(std::span<const DeviceAddress> pointers, Region* hol
   bool any = false;
   for (const DeviceAddress pointer : pointers) {
     Region* target = state_.table.find(pointer);
-    if (target == nullptr || target == holder) continue;
+    if (target == nullptr) continue;
+    // A table that points only into its own region today may point elsewhere tomorrow.
     any = true;
-    if (holder != nullptr) holder->targets.insert(target->span.address);
+    if (target == holder) continue;
+    if (holder != nullptr) holder->stored.targets.insert(target->span.address);
     if (target->escaped) continue;
     state_.table.escape(*target);
     state_.services.log.record("escape",

@@ -22,12 +22,21 @@ class Scanner {
   // True if there was one.
   bool note_pointers(std::span<const DeviceAddress> pointers, Region* holder);
 
+  // No scan begins while the result is held. Needs no lock.
+  Lock exclude() { return Lock(mutex_); }
   void forget(CUcontext ended);
 
  private:
+  struct Job {
+    Span data;
+    std::size_t flag;
+  };
+
   bool previous_scan_ended();
-  [[nodiscard]] CUresult submit(const GpuTools& tools, const Work& work,
-                                std::span<Region* const> regions) const;
+  [[nodiscard]] std::vector<Job> list_jobs(CUcontext context,
+                                           std::span<Region* const> regions) const;
+  [[nodiscard]] CUresult submit(const GpuTools& tools, CUstream stream,
+                                std::span<const Job> jobs) const;
   bool await(Lock& lock);
   bool conclude(const GpuTools& tools, const Work& work, std::span<Region* const> regions);
 

@@ -1,15 +1,14 @@
 #include "pager/scheduler.hpp"
 
-#include <pthread.h>
 #include <sys/prctl.h>
 
 #include <algorithm>
-#include <csignal>
 #include <cstdlib>
 #include <thread>
 #include <utility>
 
 #include "support/message.hpp"
+#include "support/thread.hpp"
 
 namespace spillway {
 namespace {
@@ -19,22 +18,15 @@ using namespace std::chrono_literals;
 constexpr auto kPoll = 150us;
 constexpr auto kSlowestPoll = 5ms;
 constexpr auto kHousekeeping = 50ms;
+constexpr auto kBriefWait = 100ms;
 constexpr auto kPauseAfterFailure = 20ms;
 constexpr auto kLongestUnmapped = 3s;
 constexpr auto kFittingBeforeBypass = 2s;
 constexpr auto kIdleBeforeTrimming = 10s;
 
-// The thread takes none of the program's signals, and lasts as long as the process.
-template <typename Body>
-void start_thread(const char* name, DeviceState& state, Body body) {
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
-  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-      &previous, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
-  std::thread([name, &state, body] {
-    pthread_setname_np(pthread_self(), name);
+// It lasts as long as the process.
+void start_pager_thread(const char* name, DeviceState& state, const std::function<void()>& body) {
+  start_thread(name, [&state, body] {
     prctl(PR_SET_TIMERSLACK, 1000);  // the default would double each of its short sleeps
     try {
       body();
@@ -48,16 +40,20 @@ void start_thread(const char* name, DeviceState& state, Body body) {
 
 }  // namespace
 
+void Scheduler::note_pressure() {
+  if (state_.policy->moves_pages()) begin_observing();
+}
+
 void Scheduler::begin_observing() {
   last_pressure_ = Clock::now();
-  if (state_.observing || state_.stopped || !state_.policy->moves_pages()) return;
+  if (state_.observing || state_.stopped) return;
   if (!threads_started_) {
     threads_started_ = true;
     try {
-      start_thread("spillway", state_, [this] { supervise(); });
-      start_thread("spillway-frames", state_, [this] { make_frames(); });
+      start_pager_thread("spillway", state_, [this] { supervise(); });
+      start_pager_thread("spillway-frames", state_, [this] { make_frames(); });
       for (int bench = 0; bench < kMovers; ++bench) {
-        start_thread("spillway-move", state_, [this, bench] { run_moves(bench); });
+        start_pager_thread("spillway-move", state_, [this, bench] { run_moves(bench); });
       }
     } catch (const std::exception&) {
       print_line("cannot start the pager's threads; pages stay where they are");
@@ -69,7 +65,8 @@ void Scheduler::begin_observing() {
   ++state_.services.bypass.watchers;
   state_.flights.pin_everything(unobserved_);
   // Copies were not watched meanwhile, so what earlier scans found is out of date.
-  state_.table.for_each_region([](Region& region) { region.holds_pointers.clear(); });
+  state_.table.for_each_region([](Region& region) { region.stored.forget(); });
+  state_.table.variables.holder.stored.forget();
   wake_supervisor_.notify_one();
 }
 
@@ -103,7 +100,7 @@ bool Scheduler::can_move() const {
 
 void Scheduler::advance() {
   retire();
-  if (can_move() && (needs_plan_ || is_blocked())) plan();
+  if (can_move() && state_.policy->moves_pages() && (needs_plan_ || is_blocked())) plan();
 }
 
 void Scheduler::note_launch() {
@@ -140,6 +137,16 @@ void Scheduler::retire() {
   if (error != CUDA_SUCCESS) report_gpu_error(error);
 }
 
+void Scheduler::await_briefly(Lock& lock, const std::function<bool()>& done) {
+  const Clock::time_point deadline = Clock::now() + kBriefWait;
+  while (true) {
+    retire();
+    state_.destroy_condemned(lock);
+    if (done() || Clock::now() > deadline) return;
+    state_.changed.wait_for(lock, 1ms);
+  }
+}
+
 void Scheduler::report_gpu_error(CUresult error) {
   gpu_failed_ = true;
   stop();
@@ -168,7 +175,7 @@ void Scheduler::plan() {
   for (const Move& move : planned.moves) {
     // Taken now, so that the next plan does not count on the same frame.
     Page& page = state_.table[move.page];
-    if (!page.host) state_.frames.take_pooled(Tier::host, page.span.bytes, page.host);
+    if (!page.host) state_.frames.take_pooled(Tier::host, page.bytes, page.host);
     ++(move.to == Tier::device ? fetches_ : evictions_);
     ++state_.moves;
     state_.table.set_usable(move.page, false);
@@ -291,7 +298,7 @@ void Scheduler::keep_house(Lock& lock) {
 #endif
   state_.destroy_condemned(lock);
   if (!state_.observing) return;
-  if (state_.tools) state_.refresh_budget();
+  state_.refresh_budget();
   needs_plan_ = true;
 
   const Clock::time_point now = Clock::now();
@@ -303,7 +310,8 @@ void Scheduler::keep_house(Lock& lock) {
 
   const Residency& residency = state_.residency;
   if (residency.host_bytes != 0 || residency.device_bytes > residency.budget ||
-      state_.extra_headroom != 0 || !state_.table.unusable().empty() || unobserved_.pinned) {
+      state_.extra_headroom != 0 || !demands_.empty() || !state_.table.unusable().empty() ||
+      unobserved_.pinned) {
     last_pressure_ = now;
   }
   const bool fits_again = now - last_pressure_ > kFittingBeforeBypass;

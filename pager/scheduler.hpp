@@ -22,6 +22,8 @@ class Scheduler {
 
   // Starts to watch work at the gate. Nothing moves until the work before that has drained.
   void begin_observing();
+  // The same, if the policy would move anything.
+  void note_pressure();
 
   void add(const Demand& demand);
   void remove(const Demand& demand);
@@ -37,6 +39,9 @@ class Scheduler {
   // Retires finished work and starts the moves that can start.
   void advance();
   void retire();
+  // For memory that the program has given up, and that a move, or a stray pointer in another
+  // thread's launch, holds a little longer.
+  void await_briefly(Lock& lock, const std::function<bool()>& done);
   void note_launch();
   // When work in flight or a move last ended.
   [[nodiscard]] Clock::time_point last_progress() const { return last_progress_; }

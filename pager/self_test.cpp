@@ -46,7 +46,8 @@ std::string check_driver_support(const Driver& driver, CUdevice device) {
 std::string check_host_frames(const GpuTools& tools, Frames& frames, AddressSpace& space) {
   const Driver& driver = tools.driver;
   CUmemGenericAllocationHandle handle = 0;
-  CUresult result = frames.probe_host(handle);
+  if (frames.probe(Tier::device, handle) == CUDA_SUCCESS) driver.mem_release(handle);
+  CUresult result = frames.probe(Tier::host, handle);
   if (result != CUDA_SUCCESS) {
     return fmt::format("the driver cannot make host frames ({})", driver.error_name(result));
   }

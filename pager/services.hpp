@@ -5,6 +5,7 @@
 
 #include "pager/captures.hpp"
 #include "pager/host_account.hpp"
+#include "pager/unpaged_account.hpp"
 #include "support/event_log.hpp"
 
 namespace spillway {
@@ -25,6 +26,7 @@ struct Services {
   const Settings settings;
   EventLog log;
   HostAccount host;
+  UnpagedAccount unpaged{log};
   Captures captures;
   Bypass bypass;
   std::atomic<bool> told_of_spill = false;

@@ -10,6 +10,7 @@ namespace spillway {
   X(peak_allocated_bytes)    \
   X(peak_device_bytes)       \
   X(peak_host_bytes)         \
+  X(peak_unpaged_bytes)      \
   X(launches)                \
   X(opaque_launches)         \
   X(scans)                   \

@@ -18,6 +18,7 @@
 #include "support/file.hpp"
 #include "support/log_file.hpp"
 #include "support/message.hpp"
+#include "support/thread.hpp"
 
 namespace spillway {
 namespace {
@@ -38,21 +39,14 @@ double to_seconds(Duration duration) {
 }
 
 // The new thread inherits the mask, so the program's signals never land on it.
-template <typename Work>
-std::thread start_thread_without_signals(Work work) {
-  sigset_t all;
-  sigset_t earlier;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &earlier);
-  std::thread thread;
+std::thread start_writer(const std::function<void()>& work) {
   try {
-    thread = std::thread(work);
+    return start_thread("spillway-log", work);
   } catch (const std::system_error& error) {
     print_line(std::string("cannot start the log's thread, so events will be dropped: ") +
                error.what());
+    return {};
   }
-  pthread_sigmask(SIG_SETMASK, &earlier, nullptr);
-  return thread;
 }
 
 // No O_CREAT: if `spillway run` has gone, so has its file, and nobody wants the line.
@@ -81,7 +75,7 @@ class EventLog::State {
     const std::lock_guard lock(lifecycle_mutex_);
     if (finished_ || !has_log() || file_) return;
     open_file(fields);
-    thread_ = start_thread_without_signals([this] { write_until_closed(); });
+    thread_ = start_writer([this] { write_until_closed(); });
   }
 
   void record(const char* name, std::initializer_list<Field> fields) {

@@ -8,6 +8,11 @@ std::optional<Bytes> Size::of(Bytes whole) const {
   return std::nullopt;
 }
 
+Size Settings::vram_for(std::size_t device) const {
+  if (vram.size() == 1) return vram.front();
+  return device < vram.size() ? vram[device] : Size{};
+}
+
 const char* name_of(PolicyKind policy) {
   if (policy == PolicyKind::learned) return "learned";
   return policy == PolicyKind::lru ? "lru" : "first-fit";

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "support/units.hpp"
 
@@ -29,11 +30,11 @@ const char* name_of(Overlap overlap);
 inline constexpr const char* kSummaryVariable = "SPILLWAY_INTERNAL_SUMMARY";
 
 struct Settings {
-  Size vram;      // percent of the card
-  Size limit;     // percent of the card; may exceed 100
-  Size size;      // percent of the card; may exceed 100, or be `max`
-  Size host;      // percent of RAM
-  Size headroom;  // percent of the card
+  std::vector<Size> vram{Size{}};  // percent of the card; one for all GPUs, or one each
+  Size limit;                      // percent of the card; may exceed 100
+  Size size;                       // percent of the card; may exceed 100, or be `max`
+  Size host;                       // percent of RAM
+  Size headroom;                   // percent of the card
   Bytes page = 64 * kMiB;
   PolicyKind policy = PolicyKind::learned;
   Overlap overlap = Overlap::allocations;
@@ -43,6 +44,9 @@ struct Settings {
   bool disable = false;
   std::string config;        // read in place of the user's file
   std::string summary_file;  // from kSummaryVariable; not a setting
+
+  // GPUs past the end of a list have no budget of their own.
+  [[nodiscard]] Size vram_for(std::size_t device) const;
 };
 
 }  // namespace spillway

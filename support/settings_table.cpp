@@ -1,5 +1,6 @@
 #include "support/settings_table.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <optional>
@@ -31,6 +32,19 @@ bool assign_size(Settings& settings, std::string_view text) {
   const auto size = parse_size(text);
   if (!size || !IsAllowed(*size)) return false;
   store(settings.*Field, *size);
+  return true;
+}
+
+bool assign_budgets(Settings& settings, std::string_view text) {
+  const std::vector<std::string_view> pieces = split(text, ',');
+  if (std::ssize(pieces) != std::ranges::count(text, ',') + 1) return false;
+  std::vector<Size> budgets;
+  for (const std::string_view piece : pieces) {
+    const auto size = parse_size(piece);
+    if (!size || !is_budget(*size)) return false;
+    budgets.push_back(*size);
+  }
+  settings.vram = budgets;
   return true;
 }
 
@@ -70,6 +84,11 @@ bool assign_path(Settings& settings, std::string_view text) {
 }
 
 std::string text_of(const Size& size) { return format_size(size); }
+std::string text_of(const std::vector<Size>& sizes) {
+  std::string text;
+  for (const Size& size : sizes) text += (text.empty() ? "" : ", ") + format_size(size);
+  return text;
+}
 std::string text_of(Bytes bytes) { return format_bytes(bytes); }
 std::string text_of(PolicyKind policy) { return name_of(policy); }
 std::string text_of(Overlap overlap) { return name_of(overlap); }
@@ -85,9 +104,9 @@ constexpr std::array kRows{
     SettingRow{"vram", Type::size,
                "The budget: the most device memory for the program's allocations. Contexts and "
                "modules come on top",
-               "a size with a unit (8G, 7.5 GiB), up to 100% of the card, or auto; not 0",
-               "what is free, less headroom", assign_size<&Settings::vram, is_budget>,
-               show<&Settings::vram>},
+               "a size with a unit (8G, 7.5 GiB), up to 100% of the card, or auto; not 0. A list "
+               "(8G,12G) gives each GPU its own",
+               "what is free, less headroom", assign_budgets, show<&Settings::vram>},
     SettingRow{"limit", Type::size, "The most that the program may allocate; more is refused",
                "a size with a unit (64G), a percentage of the card (200%), or auto; not 0",
                "all that the device and the host hold", assign_size<&Settings::limit, is_limit>,

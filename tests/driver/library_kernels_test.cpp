@@ -107,15 +107,14 @@ PROGRAM(scan_kernel) {
   constexpr std::uint64_t kGranule = std::uint64_t{1} << kernels::kGranuleShift;
   constexpr std::uint64_t kLow = 0x6d0000000000;
   constexpr std::uint64_t kHigh = kLow + 8 * kGranule;
-  constexpr std::uint64_t kOwn = kLow + 3 * kGranule;
   auto* words = pinned_memory<std::uint64_t>(kWords + 2);
   auto* granules = pinned_memory<std::uint8_t>(9);
   auto* found = pinned_memory<std::uint32_t>(1);
   const auto granules_hit = [&](std::uint64_t index, std::uint64_t word) {
     words[index] = word;
     run_library_kernel(kernels::kScanKernel, 3, kernels::kScanThreads,
-                       kernels::ScanJob{as_address(words), kWords * 8, kLow, kHigh, kOwn,
-                                        kOwn + kGranule, as_address(granules), as_address(found)});
+                       kernels::ScanJob{as_address(words), kWords * 8, kLow, kHigh,
+                                        as_address(granules), as_address(found)});
     words[index] = 0;
     unsigned mask = 0;
     for (unsigned i = 0; i < 9; ++i) mask |= unsigned{std::exchange(granules[i], 0)} << i;
@@ -127,11 +126,10 @@ PROGRAM(scan_kernel) {
   EXPECT_EQUAL(granules_hit(kWords, kLow), 0);
   EXPECT_EQUAL(granules_hit(1, kLow - 1), 0);
   EXPECT_EQUAL(granules_hit(2, kHigh), 0);
-  EXPECT_EQUAL(granules_hit(7001, kOwn - 1), 1 << 2);
-  EXPECT_EQUAL(granules_hit(7002, kOwn), 0);
-  EXPECT_EQUAL(granules_hit(7003, kOwn + kGranule - 1), 0);
+  EXPECT_EQUAL(granules_hit(7001, kLow + 3 * kGranule - 1), 1 << 2);
+  EXPECT_EQUAL(granules_hit(7002, kLow + 3 * kGranule), 1 << 3);
   words[7004] = kLow + kGranule;
-  EXPECT_EQUAL(granules_hit(7005, kOwn + kGranule), 0b10010);
+  EXPECT_EQUAL(granules_hit(7005, kLow + 4 * kGranule), 0b10010);
 }
 
 TEST_CASE("kernels: the scan finds pointers up to every edge and none beyond") {

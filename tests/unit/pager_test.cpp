@@ -15,9 +15,11 @@ using namespace std::chrono_literals;
 constexpr Bytes kPageBytes = 4 * kMiB;
 
 Region& add_region(PageTable& table, DeviceAddress address, std::size_t count) {
-  std::vector<Page> pages(count);
-  for (std::size_t i = 0; i < count; ++i) pages[i].span = {address + i * kPageBytes, kPageBytes};
-  return table.insert({address, count * kPageBytes}, count * kPageBytes, std::move(pages));
+  std::vector<PageId> pages(count);
+  for (PageId& id : pages) id = table.add_page({.bytes = kPageBytes});
+  Region& region = table.add_region({address, count * kPageBytes}, count * kPageBytes);
+  table.attach(region, address, pages);
+  return region;
 }
 
 // How often the kernel is chosen in 400 moves, on a link whose speed swings by a factor of two.

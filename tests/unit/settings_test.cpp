@@ -49,7 +49,7 @@ TEST_CASE_METHOD(FakeHome, "a flag beats a variable, the user's file and the sys
   CHECK(loaded.settings.size.bytes == 1 * kGiB);
   CHECK(loaded.settings.host.bytes == 2 * kGiB);
   CHECK(loaded.settings.limit.bytes == 3 * kGiB);
-  CHECK(loaded.settings.vram.bytes == 4 * kGiB);
+  CHECK(loaded.settings.vram_for(0).bytes == 4 * kGiB);
   CHECK(loaded.sources == TextByName{{"size", path("system.toml:4")},
                                      {"host", user + ":3"},
                                      {"limit", "SPILLWAY_LIMIT"},
@@ -69,16 +69,27 @@ TEST_CASE_METHOD(FakeHome, "the user's file can be moved or replaced") {
 
 TEST_CASE_METHOD(FakeHome, "a bad value names itself, its source and what is allowed") {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"vram", "8"},      {"vram", "0"},    {"vram", "101%"},      {"vram", "max"},
-      {"limit", "0%"},    {"host", "150%"}, {"headroom", "100%"},  {"page", "1M"},
-      {"page", "48M"},    {"page", "2G"},   {"page", "50%"},       {"policy", "fifo"},
-      {"log_size", "1K"}, {"quiet", "2"},   {"overlap", "extents"}};
+      {"vram", "8"},      {"vram", "0"},      {"vram", "101%"},       {"vram", "max"},
+      {"limit", "0%"},    {"host", "150%"},   {"headroom", "100%"},   {"page", "1M"},
+      {"page", "48M"},    {"page", "2G"},     {"page", "50%"},        {"policy", "fifo"},
+      {"log_size", "1K"}, {"quiet", "2"},     {"overlap", "extents"}, {"vram", "7,5G"},
+      {"vram", "8G,"},    {"vram", "8G,,4G"}, {"vram", "8G,0"}};
   for (const auto& [key, text] : cases) {
     const SettingRow& row = *find_setting(key);
     const std::string error = only_error(load({{row.variable(), text}}));
     CHECK_THAT(error, ContainsSubstring(row.variable()) && ContainsSubstring('"' + text + '"') &&
                           ContainsSubstring(std::string(row.allowed)));
   }
+}
+
+TEST_CASE_METHOD(FakeHome, "one budget serves every GPU, and a list gives each its own") {
+  CHECK(load({{"SPILLWAY_VRAM", "8G"}}).settings.vram_for(3).bytes == 8 * kGiB);
+  const Settings listed = load({{"SPILLWAY_VRAM", "8G, auto ,50%"}}).settings;
+  CHECK(listed.vram_for(0).of(kTiB) == 8 * kGiB);
+  CHECK_FALSE(listed.vram_for(1).of(kTiB));
+  CHECK(listed.vram_for(2).of(kTiB) == kTiB / 2);
+  CHECK_FALSE(listed.vram_for(3).of(kTiB));
+  CHECK(find_setting("vram")->show(listed) == "8 GiB, auto, 50%");
 }
 
 TEST_CASE_METHOD(FakeHome, "values at the edges and in other spellings are taken") {
@@ -127,7 +138,7 @@ TEST_CASE_METHOD(FakeHome, "TOML is read as editors save it") {
   for (const std::string& text : {windows, little_endian, big_endian}) {
     const auto loaded = load_file(text);
     CHECK(loaded.errors.empty());
-    CHECK(loaded.settings.vram.bytes == 8 * kGiB);
+    CHECK(loaded.settings.vram_for(0).bytes == 8 * kGiB);
     CHECK(loaded.settings.log == "é€😀");
   }
   CHECK(load_file("").errors.empty());

@@ -1,0 +1,168 @@
+#include "pager/placer.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "support/message.hpp"
+
+namespace spillway {
+
+CUresult Placer::check_limit(Bytes bytes) {
+  const std::optional<Bytes>& limit = state_.card.limit;
+  if (limit && bytes > minus_or_zero(*limit, allocated_)) {
+    return refuse(fmt::format("the program may allocate {} in all; raise SPILLWAY_LIMIT",
+                              format_bytes(*limit)));
+  }
+  return bytes > state_.space.program().bytes ? refuse_for_host() : CUDA_SUCCESS;
+}
+
+CUresult Placer::take_addresses(Bytes bytes, DeviceAddress& address) {
+  address = state_.space.take_for_program(bytes).value_or(0);
+  return address != 0 ? CUDA_SUCCESS : refuse("the address range is used up; check `ulimit -v`");
+}
+
+CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
+                            const std::function<void(std::span<const PageId>)>& adopt) {
+  Lock lock(state_.mutex);
+  state_.destroy_condemned(lock);
+  state_.refresh_budget();
+  const bool fits = bytes <= device_room() || bytes <= device_room() + host_room();
+  lock.unlock();
+
+  std::vector<Page> pages;
+  CUresult result = fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+  for (Bytes at = 0; at < bytes && result == CUDA_SUCCESS; at += state_.card.page_bytes) {
+    Page page{.bytes = std::min(state_.card.page_bytes, bytes - at)};
+    if (address != 0) page.addresses = {address + at};
+    result = place(page);
+    if (result == CUDA_SUCCESS) pages.push_back(std::move(page));
+  }
+  const bool spills = std::ranges::any_of(pages, [](const Page& page) { return !page.device; });
+
+  lock.lock();
+  std::vector<PageId> ids;
+  for (Page& page : pages) {
+    ids.push_back(state_.table.add_page(std::move(page)));
+    state_.policy->added(ids.back());
+  }
+  if (result == CUDA_SUCCESS && spills) {
+    scheduler_.note_pressure();
+    if (address != 0 && !state_.may_leave_unmapped()) result = state_.make_usable(lock, ids);
+  }
+  if (result == CUDA_SUCCESS) {
+    adopt(ids);
+  } else {
+    state_.table.condemn(ids, {address, address != 0 ? bytes : 0});
+    state_.destroy_condemned(lock);
+  }
+  lock.unlock();
+  if (result == CUDA_SUCCESS && spills) tell_of_spill();
+  return result == CUDA_ERROR_OUT_OF_MEMORY ? refuse_for_host() : result;
+}
+
+// What does not fit starts on the host, so an allocation never waits for work in flight. Its
+// first use fetches it without a copy.
+CUresult Placer::place(Page& page) {
+  const CUresult result = place_on(Tier::device, page);
+  return result == CUDA_ERROR_OUT_OF_MEMORY ? place_on(Tier::host, page) : result;
+}
+
+CUresult Placer::place_on(Tier tier, Page& page) {
+  const Bytes bytes = page.bytes;
+  Lock lock(state_.mutex);
+  if (bytes > (tier == Tier::device ? device_room() : host_room())) return CUDA_ERROR_OUT_OF_MEMORY;
+  state_.residency.bytes_on(tier) += bytes;
+  lock.unlock();
+
+  CUresult result = tier == Tier::host ? state_.take_host_frame(bytes, page.host)
+                                       : state_.frames.take(tier, bytes, page.device);
+  if (result == CUDA_SUCCESS && tier == Tier::device) result = page.map(state_.space, page.device);
+  if (result != CUDA_SUCCESS) {
+    state_.frames.destroy(page.device);
+    lock.lock();
+    state_.residency.bytes_on(tier) -= bytes;
+  }
+  return result;
+}
+
+Bytes Placer::device_room() const {
+  return minus_or_zero(state_.residency.budget, state_.residency.device_bytes);
+}
+
+Bytes Placer::host_room() const {
+  const Residency& residency = state_.residency;
+  const Bytes obtainable = state_.frames.held(Tier::host) + state_.services.host.obtainable();
+  return minus_or_zero(std::min(residency.host_limit, obtainable),
+                       residency.host_bytes + state_.card.spare_host);
+}
+
+std::uint64_t Placer::note_allocation(Span span) {
+  allocated_ += span.bytes;
+  state_.services.log.record(
+      "alloc",
+      {{"address", Hex{span.address}}, {"bytes", span.bytes}, {"device", state_.card.device}});
+  const std::lock_guard lock(state_.mutex);
+  Statistics& totals = state_.statistics;
+  ++totals.allocations;
+  totals.peak_allocated_bytes = std::max(totals.peak_allocated_bytes, allocated_);
+  return ++serial_;
+}
+
+void Placer::note_free(Span span) {
+  allocated_ -= span.bytes;
+  state_.services.log.record("free", {{"address", Hex{span.address}}, {"bytes", span.bytes}});
+}
+
+Bytes Placer::free_bytes() {
+  const std::lock_guard guard(mutex_);
+  const std::lock_guard lock(state_.mutex);
+  const Card& card = state_.card;
+  const Residency& residency = state_.residency;
+  state_.refresh_budget();
+  Bytes free = card.told_size ? minus_or_zero(*card.told_size, allocated_ + state_.unpaged_bytes)
+                              : minus_or_zero(state_.within_reach,
+                                              residency.device_bytes + residency.host_bytes);
+  if (free > device_room()) {
+    free = std::min(free, round_down(device_room() + host_room(), kGranule));
+  }
+  return card.limit ? std::min(free, minus_or_zero(*card.limit, allocated_)) : free;
+}
+
+CUresult Placer::refuse_for_host() {
+  const HostAccount& host = state_.services.host;
+  const bool by_setting = host.limit_was_set() && host.limit() <= host.held() + host.obtainable();
+  return refuse(by_setting ? fmt::format("device memory is full and host memory is limited to {}; "
+                                         "raise SPILLWAY_HOST",
+                                         format_bytes(host.limit()))
+                           : "device memory and the RAM available are both full; free some RAM, "
+                             "or raise SPILLWAY_VRAM, SPILLWAY_HOST or the cgroup's memory limit");
+}
+
+CUresult Placer::refuse(std::string why) {
+  refusal_ = std::move(why);
+  return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+void Placer::report_refusal(Bytes bytes) {
+  const std::lock_guard guard(mutex_);
+  const std::string why = std::exchange(refusal_, {});
+  if (why.empty()) return;  // the limit was the program's own
+  state_.services.log.record("out_of_memory", {{"bytes", bytes}, {"allocated_bytes", allocated_}});
+  if (!std::exchange(told_of_refusal_, true)) {
+    print_line(fmt::format("out of memory for {} with {} allocated on GPU {}: {}",
+                           format_bytes(bytes), format_bytes(allocated_), state_.card.device, why));
+  }
+}
+
+void Placer::tell_of_spill() {
+  if (state_.services.settings.quiet || state_.services.told_of_spill.exchange(true)) return;
+  Lock lock(state_.mutex);
+  const Bytes budget = state_.residency.budget;
+  lock.unlock();
+  print_line(fmt::format("GPU {} is past its {} of device memory; spilling to host RAM",
+                         state_.card.device, format_bytes(budget)));
+}
+
+}  // namespace spillway
