@@ -49,7 +49,10 @@ const char* Scanner::scan(Lock& lock, const Work& work, std::span<Region* const>
 
 bool Scanner::previous_scan_ended() {
   if (pending_.done == nullptr) return true;
-  if (state_.driver.event_query(pending_.done) != CUDA_SUCCESS) return false;
+  if (const CUresult status = state_.driver.event_query(pending_.done)) {
+    if (status != CUDA_ERROR_NOT_READY) scheduler_.report_gpu_error(status);
+    return false;
+  }
   state_.flights.release(pending_, pending_context_);
   return true;
 }

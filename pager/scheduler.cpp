@@ -148,7 +148,7 @@ void Scheduler::await_briefly(Lock& lock, const std::function<bool()>& done) {
 }
 
 void Scheduler::report_gpu_error(CUresult error) {
-  gpu_failed_ = true;
+  if (std::exchange(gpu_failed_, true)) return;
   stop();
   if (error == CUDA_ERROR_DEINITIALIZED) return;
   state_.services.log.record("gpu_error", {{"reason", state_.driver.error_name(error)}});

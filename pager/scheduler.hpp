@@ -46,6 +46,8 @@ class Scheduler {
   // When work in flight or a move last ended.
   [[nodiscard]] Clock::time_point last_progress() const { return last_progress_; }
   void note_timeout(const char* reason);
+  // Such an error is sticky, so this stops all moves.
+  void report_gpu_error(CUresult error);
 
   // Between these two, no move is in progress and the threads leave every context alone.
   void pause(Lock& lock);
@@ -63,7 +65,6 @@ class Scheduler {
   void account_for_unobserved_work(Lock& lock);
   void keep_house(Lock& lock);
   void mark_served_demand(bool demanded);
-  void report_gpu_error(CUresult error);
 
   DeviceState& state_;
   Mover mover_;

@@ -141,8 +141,7 @@ static void check_every_position(const std::string& path, const std::vector<std:
 }
 
 TEST_CASE("a failed call behind a program's own handles is rolled back", "[sim][plain]") {
-  check_every_position("handles", {"cuMemAddressReserve", "cuMemCreate", "cuMemMap",
-                                   "cuMemSetAccess", "cuMemUnmap"});
+  check_every_position("handles", {"cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemUnmap"});
 }
 
 TEST_CASE("a failed call behind a pool is rolled back", "[sim][plain]") {

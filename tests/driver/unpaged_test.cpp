@@ -205,7 +205,7 @@ PROGRAM(work_beside_neighbour) {
 
 TEST_CASE("the budget gives way to an unpaged neighbour that grows mid-run", "[sim]") {
   const ScratchFolder scratch;
-  const Variables card = {{"SPILLWAY_SIM_VRAM", "32M"},
+  const Variables card = {{"SPILLWAY_SIM_VRAM", "28M"},
                           {"SPILLWAY_SIM_CARD", scratch.path("card")},
                           {"SPILLWAY_HEADROOM", "6M"}};
   check(on_small_card(work_beside_neighbour, card), [](const Outcome& outcome) {

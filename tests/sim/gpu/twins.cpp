@@ -9,6 +9,7 @@
 // The same source runs on the GPU and here.
 #include "scripts/demo/kernels.cu"
 #include "tests/driver/kernels.cu"
+#include "tests/programs/soak/kernels.cu"
 
 namespace sim {
 namespace {
@@ -51,6 +52,8 @@ const Twin* find_twin(std::string_view name) {
                             twin_of<fingerprint_twin>(spillway::kernels::kFingerprintKernel),
                             twin_of<scan_twin>(spillway::kernels::kScanKernel),
                             SIM_TWIN(demo_advance),
+                            SIM_TWIN(soak_fill),
+                            SIM_TWIN(soak_check),
                             SIM_TWIN(fill_words),
                             SIM_TWIN(step_words),
                             SIM_TWIN(step_span),
