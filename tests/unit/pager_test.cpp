@@ -117,6 +117,37 @@ TEST_CASE("reach: of an allocation past the budget, the part at the pointer is u
   CHECK(reach.use.pages == std::vector{region.pages[5], region.pages[6]});
 }
 
+TEST_CASE("reach: in a pool, use runs to the next address that a pointer has led to") {
+  PageTable table;
+  table.residency.budget = 16 * kPageBytes;
+  const Region& region = add_region(table, kGiB, 64);
+  const auto pages_used = [&](DeviceAddress offset) {
+    Flight flight;
+    return find_reach(table, {.kernel = 1, .pointers = {kGiB + offset}}, flight).use.pages;
+  };
+  CHECK(pages_used(3 * kPageBytes).size() == 8);
+  CHECK(pages_used(0) == std::vector(region.pages.begin(), region.pages.begin() + 3));
+  CHECK(pages_used(3 * kPageBytes).size() == 3);
+}
+
+TEST_CASE("stored pointers: a kernel's verdict stands until something may have written one") {
+  const StreamKey stream(nullptr, CU_STREAM_LEGACY);
+  const StreamKey other(nullptr, CU_STREAM_PER_THREAD);
+  StoredPointers stored;
+  stored.scanned(1, stream, false);
+  stored.scanned(2, stream, false);
+  CHECK(stored.seen_by(1) == false);
+
+  stored.may_be_written(stream);
+  CHECK_FALSE(stored.seen_by(1).has_value());
+  stored.scanned(2, stream, false);
+  CHECK(stored.seen_by(1) == false);
+
+  stored.may_be_written(stream);
+  stored.scanned(2, other, false);
+  CHECK_FALSE(stored.seen_by(1).has_value());
+}
+
 TEST_CASE("foreign memory: only addresses inside a live range count") {
   ForeignMemory foreign;
   foreign.add({1000, 100});
