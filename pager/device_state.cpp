@@ -10,6 +10,7 @@ namespace {
 // would have to wait while every unmapped page is mapped.
 constexpr auto kOpaqueMemory = std::chrono::seconds(5);
 constexpr Bytes kChangeWorthLogging = 16 * kMiB;
+constexpr auto kPauseInLoggingOthers = std::chrono::seconds(1);
 constexpr double kLinkRateUntilMeasured = 25e9;
 
 }  // namespace
@@ -25,15 +26,25 @@ DeviceState::DeviceState(Services& shared, CUdevice device)
   residency.rates = {.link = kLinkRateUntilMeasured, .device = card.memory_rate};
 }
 
+std::optional<DeviceState::Occupancy> DeviceState::measure_card() const {
+  Occupancy found;
+  if (frames.measure_device(found.within_reach) != CUDA_SUCCESS) return std::nullopt;
+  driver.device_get_graph_mem_attribute(card.device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT,
+                                        &found.in_graphs);
+  return found;
+}
+
 void DeviceState::refresh_budget() {
   const bool is_current = device_of(driver, nullptr) == card.device;
   if (!is_current && !tools) return;
   const DriverScope scope(driver, is_current ? nullptr : tools->context);
-  if (frames.measure_device(within_reach) != CUDA_SUCCESS) return;
-  cuuint64_t in_graphs = 0;
-  driver.device_get_graph_mem_attribute(card.device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT,
-                                        &in_graphs);
-  unpaged_bytes = services.unpaged.on(card.device) + in_graphs;
+  set_budget(measure_card());
+}
+
+void DeviceState::set_budget(const std::optional<Occupancy>& occupancy) {
+  if (!occupancy) return;
+  within_reach = occupancy->within_reach;
+  unpaged_bytes = services.unpaged.on(card.device) + occupancy->in_graphs;
   residency.budget = card.budget_within(minus_or_zero(within_reach, extra_headroom), unpaged_bytes);
   log_budget(minus_or_zero(card.total, within_reach));
   frames.set_device_budget(residency.budget);
@@ -42,14 +53,15 @@ void DeviceState::refresh_budget() {
 }
 
 void DeviceState::log_budget(Bytes other_bytes) {
-  const auto changed_much = [](Bytes now, Bytes then) {
-    return std::max(now, then) - std::min(now, then) >=
-           std::min(kChangeWorthLogging, then / 16 + 1);
+  const auto changed_much = [](Bytes after, Bytes before) {
+    return std::max(after, before) - std::min(after, before) >=
+           std::min(kChangeWorthLogging, before / 16 + 1);
   };
-  if (!changed_much(residency.budget, logged_budget_) &&
-      !changed_much(other_bytes, logged_other_)) {
-    return;
-  }
+  const Clock::time_point now = Clock::now();
+  const bool others_changed =
+      now - logged_at_ > kPauseInLoggingOthers && changed_much(other_bytes, logged_other_);
+  if (!others_changed && !changed_much(residency.budget, logged_budget_)) return;
+  logged_at_ = now;
   logged_budget_ = residency.budget;
   logged_other_ = other_bytes;
   services.log.record("budget", {{"device", card.device},

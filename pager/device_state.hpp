@@ -63,6 +63,14 @@ struct DeviceState {
 
   // Follows the card's free memory.
   void refresh_budget();
+  // The same in two steps. The first needs a current context and no lock: the driver can take
+  // long to answer while any process makes frames.
+  struct Occupancy {
+    Bytes within_reach = 0;
+    cuuint64_t in_graphs = 0;
+  };
+  [[nodiscard]] std::optional<Occupancy> measure_card() const;
+  void set_budget(const std::optional<Occupancy>& occupancy);
 
   // Whether a page that is expected back before its next use can do without a host mapping.
   [[nodiscard]] bool may_leave_unmapped() const;
@@ -95,6 +103,7 @@ struct DeviceState {
 
   Bytes logged_budget_ = 0;
   Bytes logged_other_ = 0;
+  Clock::time_point logged_at_;
 };
 
 }  // namespace spillway

@@ -58,6 +58,7 @@ CUresult Process::lend(HandleId& handle) const {
 CUresult Process::open(Pager& owner, std::span<const CUmemAccessDesc> grants) const {
   for (const auto& [location, flags] : grants) {
     if (location.type != CU_MEM_LOCATION_TYPE_DEVICE) return CUDA_ERROR_NOT_SUPPORTED;
+    if (location.id < 0 || location.id >= std::ssize(pagers_)) return CUDA_ERROR_INVALID_VALUE;
     if (location.id == owner.card().device || flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) continue;
     int possible = 0;
     SPILLWAY_TRY(driver.device_can_access_peer(&possible, location.id, owner.card().device));

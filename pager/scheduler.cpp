@@ -49,6 +49,11 @@ void Scheduler::begin_observing() {
   if (state_.observing || state_.stopped) return;
   if (!threads_started_) {
     threads_started_ = true;
+    if (state_.driver.ctx_record_event == nullptr && !state_.services.settings.quiet) {
+      print_line(
+          "the driver lacks cuCtxRecordEvent, which CUDA 12.5 has; a stream capture that begins "
+          "now waits for the work in flight");
+    }
     try {
       start_pager_thread("spillway", state_, [this] { supervise(); });
       start_pager_thread("spillway-frames", state_, [this] { make_frames(); });
@@ -298,7 +303,10 @@ void Scheduler::keep_house(Lock& lock) {
 #endif
   state_.destroy_condemned(lock);
   if (!state_.observing) return;
-  state_.refresh_budget();
+  lock.unlock();
+  const auto occupancy = state_.measure_card();
+  lock.lock();
+  state_.set_budget(occupancy);
   needs_plan_ = true;
 
   const Clock::time_point now = Clock::now();

@@ -1,14 +1,12 @@
 #include "support/event_log.hpp"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -38,7 +36,6 @@ double to_seconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();
 }
 
-// The new thread inherits the mask, so the program's signals never land on it.
 std::thread start_writer(const std::function<void()>& work) {
   try {
     return start_thread("spillway-log", work);
@@ -159,7 +156,6 @@ class EventLog::State {
   }
 
   void write_until_closed() {
-    pthread_setname_np(pthread_self(), "spillway-log");
     const auto is_urgent = [this] { return closed_ || queue_.size() >= kQueueLength / 4; };
     for (;;) {
       write_queued();

@@ -29,6 +29,8 @@ void show_bad_creations() {
   OBSERVE(address % (64 * kMiB), 0);
 }
 
+// The driver lets a mapping run past its reservation if the next addresses are its own, so that
+// case has no one answer.
 void show_bad_mappings() {
   const CUdeviceptr base = reservation(2 * kWideBytes);
   const auto frame = new_frame(Tier::device, kWideBytes);
@@ -37,14 +39,13 @@ void show_bad_mappings() {
   SHOW(cuMemMap(base, kFrameBytes, 0, frame, 0));
   SHOW(cuMemMap(base, kFrameBytes, kFrameBytes, frame, 0));
   SHOW(cuMemMap(base + 1, kWideBytes, 0, frame, 0));
-  SHOW(cuMemMap(base + 3 * kFrameBytes, kWideBytes, 0, frame, 0));
   SHOW(grant_access(base, kWideBytes));
   SHOW(cuMemRetainAllocationHandle(&retained, reinterpret_cast<void*>(base)));
   MUST(cuMemMap(base, kWideBytes, 0, frame, 0));
   OBSERVE(access_of(base), CU_MEM_ACCESS_FLAGS_PROT_NONE);
   SHOW(cuMemMap(base + kFrameBytes, kWideBytes, 0, frame, 0));
   SHOW(cuMemSetAccess(base, kWideBytes, nullptr, 1));
-  SHOW(grant_access(base, kWideBytes, 99));
+  OBSERVE(grant_access(base, kWideBytes, 99), CUDA_ERROR_INVALID_VALUE);
   SHOW(grant_access(base, 2 * kWideBytes));
   MUST(grant_access(base, kWideBytes));
   SHOW(export_frame(&descriptor, frame));

@@ -175,7 +175,10 @@ TEST_CASE("paging works on a driver without cuCtxRecordEvent", "[sim]") {
   const Child child =
       paged(loop_over_arrays)
           .with({{"LD_LIBRARY_PATH", built("sim/old")}, {"SPILLWAY_SIM_DRIVER_VERSION", "12040"}});
-  check_all({child, child.with({{"SPILLWAY_OVERLAP", "off"}})}, evicted_and_fetched);
+  check_all({child, child.with({{"SPILLWAY_OVERLAP", "off"}})}, [](const Outcome& outcome) {
+    evicted_and_fetched(outcome);
+    CHECK(outcome.lines_with("lacks cuCtxRecordEvent") == 1);
+  });
 }
 
 TEST_CASE("a driver that cannot page gets one line and a correct unpaged run", "[sim]") {

@@ -72,6 +72,7 @@ void Channel::meet() const {
 }
 
 Partner::Partner(const Program& program, Preload preload) {
+  MUST(cuInit(0));  // whoever is first gets the log's plain name
   std::array<int, 2> ends{};
   must_hold(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0, "making a socket");
   socket_ = ends[0];

@@ -82,6 +82,7 @@ void set_access(CUdeviceptr address, std::size_t bytes, const CUmemAccessDesc* g
   require(grants != nullptr && count > 0);
   for (Region* mapping : whole_mappings(address, bytes)) {
     for (const CUmemAccessDesc& grant : std::span(grants, count)) {
+      require(grant.location.id >= 0 && grant.location.id < std::ssize(visible_cards()));
       const int device = location_of(grant.location);
       const bool granted = grant.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
       if (device == kHost) {
