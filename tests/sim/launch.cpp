@@ -39,7 +39,7 @@ bool denied(const Context& context, const Region& region) {
   if (region.kind == Region::Kind::pooled)
     return !pool_allocation(region).pool->access[context.device];
   return region.kind == Region::Kind::allocation && region.location != context.device &&
-         !context.peers.contains(region.context);
+         !region.access[context.device] && !context.peers.contains(region.context);
 }
 
 // Page protection is the same for every device of the process, so what differs between devices

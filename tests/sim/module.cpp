@@ -71,8 +71,9 @@ void find_global(CUdeviceptr* address, std::size_t* bytes, void* module, const c
   require(!global.empty(), CUDA_ERROR_NOT_FOUND);
   const CUdeviceptr base = address_of(global.data());
   Context& context = current_context();
-  regions().emplace(
-      base, Region{Region::Kind::allocation, base, global.size(), context.device, &context, {}});
+  Region region{Region::Kind::allocation, base, global.size(), context.device, &context, {}};
+  region.access.set();  // the twins have one copy for all devices
+  regions().emplace(base, std::move(region));
   if (address != nullptr) *address = base;
   if (bytes != nullptr) *bytes = global.size();
 }

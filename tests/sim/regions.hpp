@@ -31,7 +31,7 @@ struct Region {
   int location;                         // a device, or kHost
   Context* context;                     // null for the kinds that outlive every context
   std::shared_ptr<void> backing;        // gives the memory back when the region goes
-  std::bitset<kMaxDevices> access = 0;  // of a mapping
+  std::bitset<kMaxDevices> access = 0;  // of a mapping or a variable
   std::uint64_t id = next_id();
   bool sync_memops = false;
   std::bitset<kMaxDevices> read_only = 0;  // reported, not enforced

@@ -17,6 +17,7 @@ namespace {
 template <typename Value>
 Value argument_at(const void* arguments, std::size_t offset) {
   Value value;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): some are pointers
   std::memcpy(&value, static_cast<const char*>(arguments) + offset, sizeof value);
   return value;
 }
@@ -30,6 +31,7 @@ Twin lay_out(std::string_view name, void (* /*signature*/)(Parameters...)) {
               }
               (std::index_sequence_for<Parameters...>{});
             }};
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): some are pointers
   for (const auto& [bytes, alignment] : {std::pair(sizeof(Parameters), alignof(Parameters))...}) {
     const std::size_t offset = (made.parameter_bytes + alignment - 1) / alignment * alignment;
     made.parameters.push_back({offset, bytes});
