@@ -169,9 +169,7 @@ HOOK_PTSZ(cuStreamBatchMemOp_v2, PFN_cuStreamBatchMemOp_v11070, Gated<describe::
 // Contexts and code
 HOOK(cuCtxCreate_v2, OldContextCreate, CreatesContext)
 HOOK(cuCtxCreate_v3, OldContextCreateWithAffinity, CreatesContext)
-#if CUDA_VERSION >= 12050
-HOOK(cuCtxCreate_v4, PFN_cuCtxCreate_v12050, CreatesContext)
-#endif
+HOOK(cuCtxCreate_v4, ContextCreate, CreatesContext)
 HOOK(cuDevicePrimaryCtxRetain, PFN_cuDevicePrimaryCtxRetain_v7000, CreatesContext)
 HOOK(cuCtxDestroy, PFN_cuCtxDestroy_v4000, By<lifecycle::destroy_context>)
 HOOK(cuCtxDestroy_v2, PFN_cuCtxDestroy_v4000, By<lifecycle::destroy_context>)

@@ -23,7 +23,8 @@ struct Real {
   }
 };
 
-// Newer than the oldest toolkit that builds Spillway, and called by every program from it on.
+// Newer than the oldest toolkit that builds Spillway, but too common to go without.
+using ContextCreate = CUresult (*)(CUcontext*, void*, unsigned, CUdevice);
 using ContextSynchronize = CUresult (*)(CUcontext);
 
 // Forms that programs still call but that newer headers keep to themselves.

@@ -6,6 +6,13 @@
 
 using namespace spillway::kernels;
 
+// Spares each thread its own copy of the parameter. CUDA 12 also builds for cards that lack it.
+#if __CUDA_ARCH__ >= 700
+#define SPILLWAY_SHARED_PARAMETER __grid_constant__
+#else
+#define SPILLWAY_SHARED_PARAMETER
+#endif
+
 namespace {
 
 // Data passes through once, so it must not push the program's data, or the key, out of cache.
@@ -37,7 +44,7 @@ __device__ void for_each_vector(const uint4* data, std::uint64_t count, Visit vi
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kCopyThreads)
-    spillway_copy(const __grid_constant__ CopyBatch batch) {
+    spillway_copy(const SPILLWAY_SHARED_PARAMETER CopyBatch batch) {
   for (std::uint64_t i = 0; i < batch.count; ++i) {
     const CopySpan span = batch.spans[i];
     auto* to = reinterpret_cast<uint4*>(span.to);

@@ -14,6 +14,12 @@ __device__ void for_each_index(uint64_t count, Visit visit) {
   }
 }
 
+__device__ void nap() {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
+  __nanosleep(100000);
+#endif
+}
+
 __device__ void step_all(uint32_t* data, uint64_t count, uint32_t salt) {
   for_each_index(count, [=](uint64_t i) { data[i] = stepped(data[i], salt); });
 }
@@ -84,7 +90,7 @@ __global__ void step_through_disguise(const uint64_t* table, uint32_t entry, uin
 __global__ void serve_requests(const volatile uint32_t* posted, uint32_t requests, uint32_t* data,
                                uint64_t count) {
   for (uint32_t served = 0; served < requests; ++served) {
-    while (threadIdx.x == 0 && *posted <= served) __nanosleep(100000);
+    while (threadIdx.x == 0 && *posted <= served) nap();
     __syncthreads();
     step_all(data, count, served);
   }
@@ -101,7 +107,7 @@ __global__ void signal_wait_step(volatile uint32_t* raise, const volatile uint32
   if (threadIdx.x == 0) {
     *raise = 1;
     __threadfence_system();
-    while (*await == 0) __nanosleep(100000);
+    while (*await == 0) nap();
   }
   __syncthreads();
   step_all(data, count, salt);
