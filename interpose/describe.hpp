@@ -46,12 +46,9 @@ void array_to_device(Call& call, CUdeviceptr to, CUarray from, size_t offset, si
 void copy_2d(Call& call, const CUDA_MEMCPY2D* copy);
 void copy_3d(Call& call, const CUDA_MEMCPY3D* copy);
 void peer_copy_3d(Call& call, const CUDA_MEMCPY3D_PEER* copy);
-#if CUDA_VERSION >= 12080
 void copy_batch(Call& call, const CUdeviceptr* to, const CUdeviceptr* from, const size_t* bytes,
                 size_t count);
-void copy_batch_3d(Call& call, size_t count, const CUDA_MEMCPY3D_BATCH_OP* copies);
-void decompress(Call& call);
-#endif
+void unread_batch(Call& call);
 
 void touch(Call& call, CUdeviceptr address, size_t bytes);
 void touch_rows(Call& call, CUdeviceptr address, size_t bytes);

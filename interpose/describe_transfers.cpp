@@ -124,26 +124,14 @@ void peer_copy_3d(Call& call, const CUDA_MEMCPY3D_PEER* copy) {
   if (copy != nullptr) rows(call, *copy, copy->WidthInBytes * copy->Height * copy->Depth);
 }
 
-#if CUDA_VERSION >= 12080
 void copy_batch(Call& call, const CUdeviceptr* to, const CUdeviceptr* from, const size_t* bytes,
                 size_t count) {
   if (to == nullptr || from == nullptr || bytes == nullptr) return;
   for (size_t i = 0; i < count; ++i) copy(call, to[i], from[i], bytes[i]);
 }
 
-void copy_batch_3d(Call& call, size_t count, const CUDA_MEMCPY3D_BATCH_OP* copies) {
-  for (size_t i = 0; copies != nullptr && i < count; ++i) {
-    const CUextent3D& extent = copies[i].extent;
-    for (const CUmemcpy3DOperand* side : {&copies[i].src, &copies[i].dst}) {
-      if (side->type == CU_MEMCPY_OPERAND_TYPE_POINTER) {
-        touch_rows(call, side->op.ptr.ptr, extent.width * extent.height * extent.depth);
-      }
-    }
-  }
-}
-
-void decompress(Call& call) { call.work.opaque = "decompression"; }
-#endif
+// Older toolkits lack the layout of its entries.
+void unread_batch(Call& call) { call.work.opaque = "batch"; }
 
 void stream_word(Call& call, CUstream stream, CUdeviceptr address) {
   call.work.stream = stream;

@@ -130,15 +130,11 @@ HOOK_PTDS(cuMemcpy3D_v2, PFN_cuMemcpy3D_v3020, Gated<describe::copy_3d>)
 HOOK_PTSZ(cuMemcpy3DAsync_v2, PFN_cuMemcpy3DAsync_v3020, Async<describe::copy_3d>)
 HOOK_PTDS(cuMemcpy3DPeer, PFN_cuMemcpy3DPeer_v4000, Gated<describe::peer_copy_3d>)
 HOOK_PTSZ(cuMemcpy3DPeerAsync, PFN_cuMemcpy3DPeerAsync_v4000, Async<describe::peer_copy_3d>)
-#if CUDA_VERSION >= 12080
-HOOK_PTSZ(cuMemcpyBatchAsync, PFN_cuMemcpyBatchAsync_v12080, Async<describe::copy_batch>)
-HOOK_PTSZ(cuMemcpy3DBatchAsync, PFN_cuMemcpy3DBatchAsync_v12080, Async<describe::copy_batch_3d>)
-HOOK_PTSZ(cuMemBatchDecompressAsync, PFN_cuMemBatchDecompressAsync_v12060, Async<describe::decompress>)
-#endif
-#if CUDA_VERSION >= 13000
-HOOK_PTSZ(cuMemcpyBatchAsync_v2, PFN_cuMemcpyBatchAsync_v13000, Async<describe::copy_batch>)
-HOOK_PTSZ(cuMemcpy3DBatchAsync_v2, PFN_cuMemcpy3DBatchAsync_v13000, Async<describe::copy_batch_3d>)
-#endif
+HOOK_PTSZ(cuMemcpyBatchAsync, OldCopyBatch, Async<describe::copy_batch>)
+HOOK_PTSZ(cuMemcpyBatchAsync_v2, CopyBatch, Async<describe::copy_batch>)
+HOOK_PTSZ(cuMemcpy3DBatchAsync, OldCopyBatch3D, Async<describe::unread_batch>)
+HOOK_PTSZ(cuMemcpy3DBatchAsync_v2, CopyBatch3D, Async<describe::unread_batch>)
+HOOK_PTSZ(cuMemBatchDecompressAsync, DecompressBatch, Async<describe::unread_batch>)
 
 // Memsets
 HOOK_PTDS(cuMemsetD8_v2, PFN_cuMemsetD8_v3020, Gated<describe::fill<std::uint8_t>>)

@@ -23,9 +23,16 @@ struct Real {
   }
 };
 
-// Newer than the oldest toolkit that builds Spillway, but too common to go without.
+// Newer than the oldest toolkit that builds Spillway. Its build has to serve newer programs too.
 using ContextCreate = CUresult (*)(CUcontext*, void*, unsigned, CUdevice);
 using ContextSynchronize = CUresult (*)(CUcontext);
+using CopyBatch = CUresult (*)(CUdeviceptr*, CUdeviceptr*, size_t*, size_t, void*, size_t*, size_t,
+                               CUstream);
+using OldCopyBatch = CUresult (*)(CUdeviceptr*, CUdeviceptr*, size_t*, size_t, void*, size_t*,
+                                  size_t, size_t*, CUstream);
+using CopyBatch3D = CUresult (*)(size_t, void*, unsigned long long, CUstream);
+using OldCopyBatch3D = CUresult (*)(size_t, void*, size_t*, unsigned long long, CUstream);
+using DecompressBatch = CUresult (*)(void*, size_t, unsigned, size_t*, CUstream);
 
 // Forms that programs still call but that newer headers keep to themselves.
 using OldBeginCapture = CUresult (*)(CUstream);
