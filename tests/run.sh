@@ -21,7 +21,7 @@ list_cases() {
 }
 
 list_real_programs() {
-  "$python" "$compare" list | { grep -E -e "${ONLY:-.}" || true; }
+  "$python" "$compare" list "$@" | { grep -E -e "${ONLY:-.}" || true; }
 }
 
 # Adds to the plan: three fields a case, each ended by a NUL.
@@ -38,7 +38,7 @@ plan() {
 
 plan_real_programs() {
   local name
-  list_real_programs | while IFS= read -r name; do
+  list_real_programs "${@:2}" | while IFS= read -r name; do
     printf '%s\0' "$1" programs "$name"
   done >>"$scratch/plan"
 }
@@ -91,7 +91,7 @@ python=${PYTHON:-python3}
 compare=$(dirname "$0")/programs/compare.py
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-touch "$scratch/plan" "$scratch/verdicts"
+touch "$scratch/plan" "$scratch/alone" "$scratch/verdicts"
 use_build "$main_build"
 # Only the main build has the spillway command.
 export SPILLWAY_TEST_BUILD=$main_build
@@ -104,13 +104,17 @@ if [[ $mode == gpu ]]; then
     exit 1
   fi
   echo "Testing on $card"
+  plan_real_programs "$main_build" --alone
+  plan "$main_build" driver '[alone]'
+  mv "$scratch/plan" "$scratch/alone"
   plan_real_programs "$main_build"
-  plan "$main_build" driver '~[sim]'
+  plan "$main_build" driver '~[sim]~[alone]'
   skipped=$(list_cases "$main_build/tests/driver" '[sim]' | wc -l)
 else
   plan "$main_build" unit '*'
   plan "$main_build" driver '~[gpu]'
-  skipped=$({ list_cases "$main_build/tests/driver" '[gpu]' && list_real_programs; } | wc -l)
+  skipped=$({ list_cases "$main_build/tests/driver" '[gpu]' && list_real_programs &&
+    list_real_programs --alone; } | wc -l)
   for sanitized in "$@"; do
     sanitized=$(realpath "$sanitized")
     use_build "$sanitized"
@@ -122,8 +126,9 @@ fi
 export mode scratch python compare
 export -f run_real_program run_case use_build choose_launcher
 cores=$(nproc)
-xargs -0 -r -n 3 -P "${JOBS:-$((cores < 4 ? cores : 4))}" \
-  bash -c 'choose_launcher; run_case "$@"' - <"$scratch/plan"
+run_plan() { xargs -0 -r -n 3 -P "$2" bash -c 'choose_launcher; run_case "$@"' - <"$scratch/$1"; }
+run_plan plan "${JOBS:-$((cores < 4 ? cores : 4))}"
+run_plan alone 1
 
 passed=$(grep -c '^passed' "$scratch/verdicts" || true)
 failed=$(grep -c '^failed' "$scratch/verdicts" || true)

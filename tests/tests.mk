@@ -69,6 +69,10 @@ $(BUILD)/tests/libsmall_cgroup.so: tests/driver/preload/small_cgroup.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $< -o $@
 
+$(BUILD)/tests/libfailing_driver.so: $(addprefix tests/driver/preload/failing_driver,.cpp .map)
+	@mkdir -p $(@D)
+	$(COMPILE) -shared $< -o $@ -Wl,-Bsymbolic,--version-script=$(word 2,$^) -ldl
+
 $(BUILD)/tests/dlsym_probe: tests/loading/dlsym_probe.cpp $(foreach n,1 2 3 4,$(BUILD)/tests/libchain$(n).so)
 	$(COMPILE) $< -o $@ -Wl,--no-as-needed,-rpath,'$$ORIGIN' -L$(@D) -lchain1 -lchain2 -ldl
 
@@ -81,8 +85,9 @@ $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kern
 
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
-sim-tests: all sanitized-tests $(BUILD)/tests/dlsym_probe $(BUILD)/tests/libsmall_cgroup.so
-gpu-tests: $(BUILD)/libspillway.so $(addprefix $(BUILD)/tests/,driver dlsym_probe runtime_static runtime_shared)
+TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so)
+sim-tests: all sanitized-tests $(TEST_AIDS)
+gpu-tests: $(BUILD)/libspillway.so $(TEST_AIDS) $(addprefix $(BUILD)/tests/,driver runtime_static runtime_shared)
 
 # Uses every core, unless the caller chose a number of jobs.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))

@@ -6,9 +6,9 @@
 
 #include "tests/driver/frames.hpp"
 #include "tests/driver/gpu.hpp"
+#include "tests/driver/injection.hpp"
 #include "tests/driver/pools.hpp"
 #include "tests/driver/setups.hpp"
-#include "tests/driver/simulator.hpp"
 
 #define PERSIST(...)                                      \
   do {                                                    \
@@ -108,7 +108,6 @@ void use_export(const Gpu& gpu, Piece& original) {
 PROGRAM(fail_at_every_position) {
   const std::string path = argument.substr(0, argument.find(' '));
   const std::string symbol = argument.substr(path.size() + 1);
-  const auto calls = [&] { return spillway_sim_counter(symbol.c_str()); };
   std::uint64_t nth = 1;
   for (bool failed = true; failed; ++nth) {
     std::fprintf(stderr, "failing call %llu\n", static_cast<unsigned long long>(nth));
@@ -117,14 +116,13 @@ PROGRAM(fail_at_every_position) {
     MUST(cuMemFree(device_memory(kKiB)));
     std::vector<Piece> made_before;
     while (path == "export" && made_before.size() < 2) made_before.push_back(new_mapped_piece());
-    const std::uint64_t calls_before = calls();
-    spillway_sim_fail(symbol.c_str(), nth,
-                      symbol == "cuMemCreate" ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN);
+    const std::uint64_t calls_before = calls_to(symbol);
+    fail_call(symbol, nth, symbol == "cuMemCreate" ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN);
     if (path == "handles") use_handles(gpu);
     if (path == "pool") use_pool(gpu);
     if (path == "export") use_export(gpu, made_before.front());
-    spillway_sim_fail(symbol.c_str(), 0, CUDA_SUCCESS);
-    failed = calls() - calls_before >= nth;
+    fail_call(symbol, 0, CUDA_SUCCESS);
+    failed = calls_to(symbol) - calls_before >= nth;
     for (const Piece& piece : made_before) free_mapped_piece(piece);
     release_context_and_expect_no_leak();
   }
@@ -132,24 +130,24 @@ PROGRAM(fail_at_every_position) {
 }
 
 static void check_every_position(const std::string& path, const std::vector<std::string>& symbols) {
-  std::vector children = {bare(fail_at_every_position, path + " cuLaunchKernel")};
+  std::vector children = {failable(bare(fail_at_every_position, path + " cuLaunchKernel"))};
   for (const std::string& symbol : symbols) {
-    children.push_back(paged(fail_at_every_position, path + " " + symbol)
+    children.push_back(failable(paged(fail_at_every_position, path + " " + symbol))
                            .with({{"SPILLWAY_VRAM", "6M"}, {"SPILLWAY_POLICY", "lru"}}));
   }
   check_all(children, [](const Outcome& outcome) { CHECK(outcome.out != "positions: 0\n"); });
 }
 
-TEST_CASE("a failed call behind a program's own handles is rolled back", "[sim][plain]") {
+TEST_CASE("a failed call behind a program's own handles is rolled back", "[plain]") {
   check_every_position("handles", {"cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemUnmap"});
 }
 
-TEST_CASE("a failed call behind a pool is rolled back", "[sim][plain]") {
+TEST_CASE("a failed call behind a pool is rolled back", "[plain]") {
   check_every_position("pool", {"cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemUnmap",
                                 "cuEventCreate", "cuEventRecord"});
 }
 
-TEST_CASE("a failed call behind an export is rolled back", "[sim][plain]") {
+TEST_CASE("a failed call behind an export is rolled back", "[plain]") {
   check_every_position(
       "export", {"cuMemExportToShareableHandle", "cuMemImportFromShareableHandle", "cuMemCreate",
                  "cuMemMap", "cuMemSetAccess", "cuMemUnmap", "cuMemcpyAsync"});

@@ -1,7 +1,7 @@
 // When a driver call fails, the program gets an error code or right data, and nothing leaks.
 #include "tests/driver/gpu.hpp"
+#include "tests/driver/injection.hpp"
 #include "tests/driver/setups.hpp"
-#include "tests/driver/simulator.hpp"
 
 namespace {
 
@@ -38,18 +38,18 @@ void work_despite_failure() {
 PROGRAM(fail_one_call) {
   const std::string symbol = argument.substr(0, argument.find(' '));
   const bool making = symbol == "cuMemCreate";
-  spillway_sim_fail(symbol.c_str(), std::stoull(argument.substr(symbol.size())),
-                    making ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN);
+  fail_call(symbol, std::stoull(argument.substr(symbol.size())),
+            making ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN);
   work_despite_failure();
-  show(spillway_sim_counter(symbol.c_str()), "calls");
-  spillway_sim_fail(symbol.c_str(), 0, CUDA_SUCCESS);
+  show(calls_to(symbol), "calls");
+  fail_call(symbol, 0, CUDA_SUCCESS);
   MUST(cuDevicePrimaryCtxRelease(0));
   expect_driver_holds_nothing();
 }
 
 static void check_each_failure(const std::string& symbol) {
   const auto child = [&](std::uint64_t nth) {
-    return paged(fail_one_call, symbol + " " + std::to_string(nth))
+    return failable(paged(fail_one_call, symbol + " " + std::to_string(nth)))
         .with({{"SPILLWAY_VRAM", "10M"}, {"SPILLWAY_POLICY", "lru"}});
   };
   const Outcome unharmed = run(child(0));
@@ -65,23 +65,31 @@ static void check_each_failure(const std::string& symbol) {
   check_all(children);
 }
 
-TEST_CASE("a failed cuMemCreate is rolled back", "[sim]") { check_each_failure("cuMemCreate"); }
-TEST_CASE("a failed cuMemMap is rolled back", "[sim]") { check_each_failure("cuMemMap"); }
-TEST_CASE("a failed cuMemSetAccess is rolled back", "[sim]") {
-  check_each_failure("cuMemSetAccess");
-}
-TEST_CASE("a failed cuMemUnmap is rolled back", "[sim]") { check_each_failure("cuMemUnmap"); }
-TEST_CASE("a failed copy is rolled back", "[sim]") { check_each_failure("cuMemcpyAsync"); }
-TEST_CASE("a failed cuMemAddressReserve is rolled back", "[sim][plain]") {
+TEST_CASE("a failed cuMemCreate is rolled back") { check_each_failure("cuMemCreate"); }
+TEST_CASE("a failed cuMemMap is rolled back") { check_each_failure("cuMemMap"); }
+TEST_CASE("a failed cuMemSetAccess is rolled back") { check_each_failure("cuMemSetAccess"); }
+TEST_CASE("a failed cuMemUnmap is rolled back") { check_each_failure("cuMemUnmap"); }
+TEST_CASE("a failed copy is rolled back") { check_each_failure("cuMemcpyAsync"); }
+TEST_CASE("a failed cuMemAddressReserve is rolled back", "[plain]") {
   check_each_failure("cuMemAddressReserve");
 }
-TEST_CASE("a failed cuEventCreate is rolled back", "[sim][plain]") {
+TEST_CASE("a failed cuEventCreate is rolled back", "[plain]") {
   check_each_failure("cuEventCreate");
 }
-TEST_CASE("a failed cuEventRecord is rolled back", "[sim][plain]") {
+TEST_CASE("a failed cuEventRecord is rolled back", "[plain]") {
   check_each_failure("cuEventRecord");
 }
-TEST_CASE("a failed launch is rolled back", "[sim]") { check_each_failure("cuLaunchKernel"); }
+TEST_CASE("a failed launch is rolled back") { check_each_failure("cuLaunchKernel"); }
+
+TEST_CASE("the stand-in that fails a real driver's calls works before the simulator too",
+          "[sim][plain]") {
+  const auto child = [](const char* call) {
+    return before_failing_driver(tight(fail_one_call, call));
+  };
+  check(child("cuMemCreate 0"), [](const Outcome& outcome) { CHECK(outcome.out != "calls: 0\n"); });
+  check(child("cuMemcpyAsync 3").with({{"SPILLWAY_POLICY", "lru"}}),
+        [](const Outcome& outcome) { CHECK(outcome.summary("failed_moves") == 1); });
+}
 
 PROGRAM(fault_while_paging) {
   const Gpu gpu;
@@ -89,18 +97,18 @@ PROGRAM(fault_while_paging) {
   arrays.step(1);
   MUST(cuCtxSynchronize());
   // The library learns of a fault from the event that follows a launch.
-  spillway_sim_fail("cuEventQuery", 1, CUDA_ERROR_ILLEGAL_ADDRESS);
+  fail_call("cuEventQuery", 1, CUDA_ERROR_ILLEGAL_ADDRESS);
   arrays.each.back().step(1);
   MUST(cuCtxSynchronize());
 }
 
-TEST_CASE("an illegal address while paging suggests turning overlap off", "[sim]") {
+TEST_CASE("an illegal address while paging suggests turning overlap off") {
   for (const std::string overlap : {"allocations", "off"}) {
-    check(
-        paged(fault_while_paging).with({{"SPILLWAY_POLICY", "lru"}, {"SPILLWAY_OVERLAP", overlap}}),
-        [&](const Outcome& outcome) {
-          CHECK(outcome.events("gpu_error") == 1);
-          CHECK(outcome.lines_with("SPILLWAY_OVERLAP=off") == (overlap == "off" ? 0 : 1));
-        });
+    check(failable(paged(fault_while_paging))
+              .with({{"SPILLWAY_POLICY", "lru"}, {"SPILLWAY_OVERLAP", overlap}}),
+          [&](const Outcome& outcome) {
+            CHECK(outcome.events("gpu_error") == 1);
+            CHECK(outcome.lines_with("SPILLWAY_OVERLAP=off") == (overlap == "off" ? 0 : 1));
+          });
   }
 }

@@ -51,16 +51,19 @@ TEST_CASE("past SPILLWAY_HOST comes out-of-memory with one message and old data 
 
 PROGRAM(run_out_in_cgroup) {
   run_out_of_memory.body("");
-  EXPECT_AT_MOST(spillway_sim_counter("peak_host_bytes"), 32 * kMiB);
+  if (simulated()) EXPECT_AT_MOST(spillway_sim_counter("peak_host_bytes"), 32 * kMiB);
 }
 
 TEST_CASE("a small memory cgroup gives out-of-memory within its limit and old data whole",
-          "[sim][plain]") {
+          "[plain]") {
   const std::string preloads = built("libspillway.so") + ":" + built("tests/libsmall_cgroup.so");
   const Child child = tight(run_out_in_cgroup).with({{"LD_PRELOAD", preloads}});
+  std::vector children = {child};
   // A setting that promises more than the cgroup has must not be believed.
-  check_all({child, child.with({{"SPILLWAY_HOST", "1G"}})}, [](const Outcome& outcome) {
+  if (simulated()) children.push_back(child.with({{"SPILLWAY_HOST", "1G"}}));
+  check_all(children, [](const Outcome& outcome) {
     CHECK(outcome.summary("peak_allocated_bytes") >= 2 * kTightBudget);
+    CHECK(outcome.summary("peak_host_bytes") <= 32 * kMiB);
     CHECK(outcome.events("out_of_memory") > 0);
   });
 }

@@ -26,6 +26,7 @@ class Case:
     paged_processes: int = 1
     logged_event: str | None = None
     counts_launches: bool = False
+    alone: bool = False  # it fills the card, so nothing runs beside it
 
     def command(self, build: Path) -> list[str]:
         if not self.program.endswith(".py"):
@@ -118,6 +119,13 @@ CASES = (
         modules=("torch", "pynvml"),
         tools=("nvidia-smi",),
         settings={"SPILLWAY_SIZE": str(3072 * MIB)},
+    ),
+    Case(
+        "first library calls on a full card",
+        "torch_full_card.py",
+        budget_mib=512,
+        settings={"SPILLWAY_VRAM": "auto", "SPILLWAY_HEADROOM": "16M"},
+        alone=True,
     ),
     Case("Numba kernel", "numba_kernel.py", modules=("numba", "numba_cuda")),
     Case("CuPy kernels", "cupy_kernels.py", ("default",), modules=("cupy",)),

@@ -23,9 +23,10 @@ def run_both(case: Case, build: Path, timeout_s: float) -> tuple[Outcome, Outcom
     with (
         tempfile.TemporaryDirectory(prefix="spillway-program-") as scratch,
         started(command, {**common, **case.bare_variables}, Path(scratch, "bare")) as bare,
-        started(command, paging, Path(scratch, "paged")) as paged,
     ):
-        return bare.finish(deadline), paged.finish(deadline)
+        ended_first = bare.finish(deadline) if case.alone else None
+        with started(command, paging, Path(scratch, "paged")) as paged:
+            return ended_first or bare.finish(deadline), paged.finish(deadline)
 
 
 def fault_in_running(outcome: Outcome) -> str | None:
@@ -80,14 +81,15 @@ def main() -> int:
     cases = {f"program: {case.name}": case for case in CASES}
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("list", help="print the names of the cases")
+    listing = commands.add_parser("list", help="print the names of the cases that can run at once")
+    listing.add_argument("--alone", action="store_true", help="those that cannot, instead")
     run = commands.add_parser("run", help=f"run one; the status is {SKIPPED} if it is skipped")
     run.add_argument("build", type=Path)
     run.add_argument("name", choices=cases, metavar="name")
     run.add_argument("--timeout", type=float, default=os.environ.get("PROGRAM_TIMEOUT") or "120")
     options = parser.parse_args()
     if options.command == "list":
-        print("\n".join(cases))
+        print("\n".join(name for name, case in cases.items() if case.alone == options.alone))
         return 0
     return judge(cases[options.name], options.build.resolve(), options.timeout)
 

@@ -1,5 +1,6 @@
-// Preloaded, this shows the process a memory cgroup of 32 MiB whose usage is the simulated
-// driver's pinned memory. It needs no privilege, and no real cgroup is read or changed.
+// Preloaded, this shows the process a memory cgroup of 32 MiB. Its usage is the simulated driver's
+// pinned memory, and nothing on a GPU. It needs no privilege, and no real cgroup is read or
+// changed.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -9,13 +10,15 @@
 
 #include "tests/sim/control.hpp"
 
+#pragma weak spillway_sim_counter
+
 namespace {
 
 std::optional<std::string> pretended_contents(const std::string& path) {
   if (path == "/proc/self/cgroup") return "0::/\n";
   if (path == "/sys/fs/cgroup/memory.max") return std::to_string(32 << 20);
   if (path == "/sys/fs/cgroup/memory.current")
-    return std::to_string(spillway_sim_counter("host_bytes"));
+    return std::to_string(spillway_sim_counter != nullptr ? spillway_sim_counter("host_bytes") : 0);
   if (path == "/proc/self/mountinfo" || path.starts_with("/sys/fs/cgroup/")) return "";
   return std::nullopt;
 }

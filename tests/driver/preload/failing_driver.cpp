@@ -1,0 +1,92 @@
+// Preloaded behind Spillway, this stands before a real driver, counts some of its calls and fails a
+// chosen one. Spillway finds the driver's functions with the next dlsym, which is this one.
+#include <dlfcn.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+namespace {
+
+#define FAILABLE(X)                 \
+  X(cuEventCreate)                  \
+  X(cuEventQuery)                   \
+  X(cuEventRecord)                  \
+  X(cuLaunchKernel)                 \
+  X(cuMemAddressReserve)            \
+  X(cuMemCreate)                    \
+  X(cuMemExportToShareableHandle)   \
+  X(cuMemImportFromShareableHandle) \
+  X(cuMemMap)                       \
+  X(cuMemSetAccess)                 \
+  X(cuMemUnmap)                     \
+  X(cuMemcpyAsync)
+
+// None of them has more arguments, or any that is not an integer or a pointer.
+using Word = std::uintptr_t;
+using Function = int (*)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word);
+
+struct Failable {
+  std::string_view symbol;
+  Function wrapper;
+  std::atomic<std::uint64_t> calls = 0;
+  std::atomic<std::uint64_t> failing_call = 0;
+  std::atomic<int> result = 0;
+};
+
+Failable* find_failable(std::string_view symbol);
+
+void* glibc_dlsym(void* handle, const char* name) {
+  static auto* const next =
+      reinterpret_cast<void* (*)(void*, const char*)>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
+  return next(handle, name);
+}
+
+#define DEFINE_WRAPPER(symbol)                                                                     \
+  [[gnu::visibility("default")]] int wrap_##symbol(Word, Word, Word, Word, Word, Word, Word, Word, \
+                                                   Word, Word, Word) asm(#symbol);                 \
+  int wrap_##symbol(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i,        \
+                    Word j, Word k) {                                                              \
+    static auto* const real = reinterpret_cast<Function>(                                          \
+        glibc_dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), #symbol));                    \
+    static Failable& own = *find_failable(#symbol);                                                \
+    return ++own.calls == own.failing_call ? own.result.load()                                     \
+                                           : real(a, b, c, d, e, f, g, h, i, j, k);                \
+  }
+
+}  // namespace
+
+FAILABLE(DEFINE_WRAPPER)
+
+namespace {
+
+Failable* find_failable(std::string_view symbol) {
+#define LIST(symbol) Failable{#symbol, wrap_##symbol},
+  static std::array all{FAILABLE(LIST)};
+  for (Failable& each : all) {
+    if (each.symbol == symbol) return &each;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+[[gnu::visibility("default")]] void* find_symbol(void* handle, const char* name) asm("dlsym");
+
+void* find_symbol(void* handle, const char* name) {
+  const Failable* failable = find_failable(name);
+  return failable != nullptr ? reinterpret_cast<void*>(failable->wrapper)
+                             : glibc_dlsym(handle, name);
+}
+
+extern "C" [[gnu::visibility("default")]] std::uint64_t failing_driver_calls(const char* symbol) {
+  return find_failable(symbol)->calls;
+}
+
+extern "C" [[gnu::visibility("default")]] void failing_driver_fail(const char* symbol,
+                                                                   std::uint64_t nth, int result) {
+  Failable& failable = *find_failable(symbol);
+  failable.result = result;
+  failable.failing_call = nth == 0 ? 0 : failable.calls + nth;
+}

@@ -1,0 +1,118 @@
+// With no budget, on a card that an unpaged neighbour has nearly filled.
+#include "tests/driver/files.hpp"
+#include "tests/driver/partner.hpp"
+#include "tests/driver/pools.hpp"
+#include "tests/driver/pressure.hpp"
+#include "tests/driver/setups.hpp"
+#include "tests/driver/simulator.hpp"
+#include "tests/driver/unpaged.hpp"
+
+namespace {
+
+constexpr std::uint64_t kLeftFree = 96 * kMiB;
+constexpr std::uint64_t kHeadroom = 16 * kMiB;
+constexpr std::uint64_t kOverHeadroom = 24 * kMiB;
+
+}  // namespace
+
+PROGRAM(take_memory_when_asked) {
+  const Channel channel(argument);
+  const Gpu gpu;
+  channel.meet();
+  std::size_t free = 0;
+  std::size_t total = 0;
+  MUST(cuMemGetInfo(&free, &total));
+  device_memory(free - kLeftFree);
+  channel.meet();
+  CUdeviceptr address = 0;
+  while (const auto bytes = channel.receive<std::uint64_t>()) {
+    channel.send(cuMemAlloc(&address, bytes));
+  }
+}
+
+namespace {
+
+// Its arrays need more than the neighbour has left.
+struct FullCard {
+  FullCard() {
+    neighbour.meet();
+    neighbour.meet();
+    for (std::uint64_t bytes = 0; bytes < kLeftFree + kHeadroom; bytes += 2 * kMiB) {
+      arrays.each.push_back(lone_array(gpu));
+    }
+  }
+  FullCard(const FullCard&) = delete;
+  FullCard& operator=(const FullCard&) = delete;
+  ~FullCard() {
+    arrays.verify();
+    neighbour.send(std::uint64_t{0});
+    neighbour.expect_success();
+  }
+
+  const Partner neighbour{take_memory_when_asked, Partner::Preload::none};
+  const Gpu gpu;
+  CUstream stream = new_stream(CU_STREAM_DEFAULT);
+  Arrays arrays;
+};
+
+void load_large_module() {
+  const std::string ptx =
+      ".version 7.0\n.target sm_50\n.address_size 64\n.global .align 1 .b8 big[" +
+      std::to_string(kOverHeadroom) + "];\n";
+  CUmodule module = nullptr;
+  MUST(cuModuleLoadData(&module, ptx.c_str()));
+  // The driver may put the loading off until now. The simulator charges every module alike.
+  CUdeviceptr address = 0;
+  if (!simulated()) MUST(cuModuleGetGlobal(&address, nullptr, module, "big"));
+}
+
+void check_on_small_card(const Program& program, const Verdict& verdict = nullptr) {
+  const ScratchFolder scratch;
+  const Variables variables = {{"SPILLWAY_SIM_VRAM", "256M"},
+                               {"SPILLWAY_SIM_CARD", scratch.path("card")},
+                               {"SPILLWAY_SIM_MODULE", std::to_string(kOverHeadroom / kMiB) + "M"},
+                               {"SPILLWAY_HEADROOM", std::to_string(kHeadroom)},
+                               {"SPILLWAY_PAGE", "2M"},
+                               {"SPILLWAY_POLICY", "lru"}};
+  check(preloaded(program).with(variables), [&](const Outcome& outcome) {
+    evicted_and_fetched(outcome);
+    if (verdict) verdict(outcome);
+  });
+}
+
+}  // namespace
+
+PROGRAM(fill_card_then_ask_for_more) {
+  FullCard card;
+  load_large_module();
+  card.arrays.step(1);
+  const CUdeviceptr pooled = pool_memory(default_pool(), kOverHeadroom, card.stream);
+  Array(card.gpu, kTouchedBytes, card.stream, pooled).verify(card.stream);
+  copy_through(flat_array(kOverHeadroom / (kFlatShape.Width * 4)), card.arrays);
+  mix_through_graph_memory(card.arrays, kOverHeadroom, card.stream);
+}
+
+TEST_CASE("on a full card a module loads and a pool and an array and a graph get memory",
+          "[alone]") {
+  check_on_small_card(fill_card_then_ask_for_more);
+}
+
+PROGRAM(work_beside_neighbour) {
+  FullCard card;
+  // Only the first piece fits in the headroom. For the others the pager has to give way.
+  for (int pieces = 0; pieces < 3;) {
+    card.arrays.step(1);
+    MUST(cuCtxSynchronize());
+    card.neighbour.send(kHeadroom / 2 + 2 * kMiB);
+    if (card.neighbour.receive<CUresult>() == CUDA_SUCCESS) ++pieces;
+  }
+  card.arrays.step(1);
+}
+
+TEST_CASE("the budget gives way to an unpaged neighbour that grows mid-run", "[alone]") {
+  check_on_small_card(work_beside_neighbour, [](const Outcome& outcome) {
+    CHECK(std::ranges::any_of(outcome.all("budget"), [](const LogLine& line) {
+      return line.numbers.at("budget_bytes") < kLeftFree - 2 * kHeadroom;
+    }));
+  });
+}
