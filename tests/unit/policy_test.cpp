@@ -3,21 +3,21 @@
 #include "policy/kernel_costs.hpp"
 #include "policy/sequence.hpp"
 #include "tests/catch.hpp"
-#include "tests/unit/model_machine.hpp"
+#include "tests/unit/modelled_program.hpp"
 
 namespace spillway::test {
 namespace {
 
-using Launch = ModelMachine::Launch;
+using Launch = ModelledProgram::Launch;
 
 constexpr Bytes kWeightBytes = 128 * kMiB;
 constexpr int kWeights = 64;
 constexpr Bytes kBudget = 4 * kGiB;
 constexpr Bytes kExcess = kWeights * kWeightBytes - kBudget;
-constexpr double kLinkBound = static_cast<double>(kExcess) / ModelMachine::kLinkRate;
+constexpr double kLinkBound = static_cast<double>(kExcess) / ModelledProgram::kLinkRate;
 
 // Each weight is used once, between small launches that all look alike.
-std::vector<Launch> weight_loop(ModelMachine& machine, double seconds_a_weight) {
+std::vector<Launch> weight_loop(ModelledProgram& machine, double seconds_a_weight) {
   const auto* scratch = machine.allocate(2 * kMiB);
   std::vector<Launch> loop;
   for (int i = 0; i < kWeights; ++i) {
@@ -27,7 +27,8 @@ std::vector<Launch> weight_loop(ModelMachine& machine, double seconds_a_weight) 
   return loop;
 }
 
-ModelMachine::Turn steady_turn(ModelMachine& machine, const std::vector<Launch>& loop, int turns) {
+ModelMachine::Totals steady_turn(ModelledProgram& machine, const std::vector<Launch>& loop,
+                                 int turns) {
   for (int i = 1; i < turns; ++i) machine.run(loop);
   return machine.run(loop);
 }
@@ -49,12 +50,12 @@ class Steps {
 }  // namespace
 
 TEST_CASE("policy: first fit moves nothing") {
-  ModelMachine machine(PolicyKind::first_fit, kBudget);
+  ModelledProgram machine(PolicyKind::first_fit, kBudget);
   CHECK(steady_turn(machine, weight_loop(machine, 1e-4), 3).fetched == 0);
 }
 
 TEST_CASE("policy: lru misses every weight of a loop larger than memory") {
-  ModelMachine machine(PolicyKind::lru, kBudget);
+  ModelledProgram machine(PolicyKind::lru, kBudget);
   const auto turn = steady_turn(machine, weight_loop(machine, 1e-4), 3);
   CHECK(turn.fetched == kWeights * kWeightBytes);
   CHECK(turn.prefetched == 0);
@@ -62,7 +63,7 @@ TEST_CASE("policy: lru misses every weight of a loop larger than memory") {
 }
 
 TEST_CASE("policy: learned hides the moves of a compute-bound loop") {
-  ModelMachine machine(PolicyKind::learned, kBudget);
+  ModelledProgram machine(PolicyKind::learned, kBudget);
   const auto turn = steady_turn(machine, weight_loop(machine, 5e-3), 4);
   CHECK(turn.seconds < 1.03 * kWeights * 5e-3);
   CHECK(turn.fetched < kExcess + kExcess / 4);
@@ -70,16 +71,16 @@ TEST_CASE("policy: learned hides the moves of a compute-bound loop") {
 }
 
 TEST_CASE("policy: learned keeps the link busy in a link-bound loop") {
-  ModelMachine machine(PolicyKind::learned, kBudget);
+  ModelledProgram machine(PolicyKind::learned, kBudget);
   const auto turn = steady_turn(machine, weight_loop(machine, 6e-5), 30);
   CHECK(turn.seconds < 1.15 * kLinkBound);
-  CHECK(turn.seconds * ModelMachine::kLinkRate < 1.03 * static_cast<double>(turn.fetched));
+  CHECK(turn.seconds * ModelledProgram::kLinkRate < 1.03 * static_cast<double>(turn.fetched));
   CHECK(turn.prefetched > turn.fetched / 10 * 9);
 }
 
 TEST_CASE("policy: learned leaves a sparsely read table on the host, unless that proves slow") {
   const double times_read_in_place = GENERATE(0.001, 40.0);
-  ModelMachine machine(PolicyKind::learned, kBudget);
+  ModelledProgram machine(PolicyKind::learned, kBudget);
   const auto* table = machine.allocate(512 * kMiB);
   std::vector<Launch> loop = weight_loop(machine, 5e-3);
   loop.push_back({3, {table}, 5e-6, 1e-4, times_read_in_place});
@@ -89,7 +90,7 @@ TEST_CASE("policy: learned leaves a sparsely read table on the host, unless that
 }
 
 TEST_CASE("policy: many sparse reads of one table add up to keeping it") {
-  ModelMachine machine(PolicyKind::learned, kBudget);
+  ModelledProgram machine(PolicyKind::learned, kBudget);
   const auto* table = machine.allocate(512 * kMiB);
   std::vector<Launch> loop;
   for (const Launch& launch : weight_loop(machine, 5e-3)) {
@@ -103,8 +104,8 @@ TEST_CASE("policy: many sparse reads of one table add up to keeping it") {
 TEST_CASE("policy: random launches never take the device past its budget") {
   const PolicyKind kind = GENERATE(PolicyKind::lru, PolicyKind::learned);
   std::mt19937 random(GENERATE(1, 2, 3));
-  ModelMachine machine(kind, kGiB);
-  std::vector<const ModelMachine::Buffer*> buffers(30);
+  ModelledProgram machine(kind, kGiB);
+  std::vector<const ModelledProgram::Buffer*> buffers(30);
   for (auto& buffer : buffers) buffer = machine.allocate((1 + random() % 100) * 2 * kMiB);
   std::vector<Launch> launches(600);
   for (Launch& launch : launches) {
