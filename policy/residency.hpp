@@ -18,6 +18,10 @@ class PerPage {
   T& operator[](PageId page) { return items_[static_cast<std::size_t>(page)]; }
   const T& operator[](PageId page) const { return items_[static_cast<std::size_t>(page)]; }
 
+  [[nodiscard]] bool contains(PageId page) const {
+    return static_cast<std::size_t>(page) < items_.size();
+  }
+
   void reset(PageId page) {
     const auto index = static_cast<std::size_t>(page);
     if (index >= items_.size()) items_.resize(index + 1);

@@ -11,6 +11,7 @@ constexpr double kDecay = 0.97;
 constexpr std::uint64_t kScoredSteps = 128;
 constexpr std::uint64_t kMaxSlip = 8;
 constexpr double kTrustedShare = 0.3;
+constexpr std::uint64_t kLongestHabit = 512;
 
 }  // namespace
 
@@ -24,6 +25,7 @@ void Sequence::record(std::uint64_t signature, double weight, double seconds,
   const std::uint64_t at = now();
   steps_.push_back({signature, weight, seconds, pages});
   stored_uses_ += pages.size();
+  if (weight > 1) anchor_ = at;
   for (const PageId page : pages) pages_[page].uses.push_back(at);
 
   Sightings& seen = sightings_[signature];
@@ -72,6 +74,25 @@ double Sequence::score_of(std::uint64_t period) const {
   return score;
 }
 
+std::pair<std::uint64_t, std::uint64_t> Sequence::habit(Habit kind) const {
+  if (anchor_ < first_ || steps_.empty()) return {};
+  const Sightings& seen = sightings_.at(step(anchor_).signature);
+  const auto earlier = std::span(seen.at)
+                           .first(seen.count)
+                           .subspan(kind == Habit::likely && seen.count == seen.at.size() ? 2 : 1);
+  if (earlier.size() < 2 || earlier.back() < first_) return {};
+  const auto all_agree = [&](std::uint64_t ahead) {
+    const auto goes_alike = [&](std::uint64_t at) {
+      return at + ahead >= now() ||
+             step(at + ahead).signature == step(earlier[0] + ahead).signature;
+    };
+    return goes_alike(anchor_) && std::ranges::all_of(earlier, goes_alike);
+  };
+  std::uint64_t length = 1;
+  while (length < std::min(kLongestHabit, anchor_ - earlier[0]) && all_agree(length)) ++length;
+  return {earlier[0], length};
+}
+
 // A loop that gained or lost a few launches is the same loop, and keeps its score.
 bool Sequence::absorb_slip(std::uint64_t at) {
   if (period_ <= 2 * kMaxSlip || repeats(at - 1, period_)) return false;
@@ -94,6 +115,7 @@ void Sequence::realign(std::uint64_t at, const Sightings& earlier) {
     const double score = score_of(period);
     if (score > score_) {
       score_ = score;
+      if (period != period_) period_since_ = at;
       period_ = period;
     }
   }

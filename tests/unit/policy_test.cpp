@@ -33,6 +33,42 @@ ModelMachine::Totals steady_turn(ModelledProgram& machine, const std::vector<Lau
   return machine.run(loop);
 }
 
+// What `learned` fetches over what `lru` does, in the later half of some requests.
+template <typename MakeRequest>
+double fetched_over_lru(int requests, Bytes buffer_bytes, MakeRequest make_request) {
+  std::map<PolicyKind, double> fetched;
+  for (const PolicyKind kind : {PolicyKind::learned, PolicyKind::lru}) {
+    ModelledProgram machine(kind, 48 * buffer_bytes);
+    std::vector<const ModelledProgram::Buffer*> buffers(96);
+    for (auto& buffer : buffers) buffer = machine.allocate(buffer_bytes);
+    std::mt19937 random(requests);
+    for (int request = 0; request < requests; ++request) {
+      std::vector<Launch> launches;
+      for (const std::size_t index : make_request(random, request)) {
+        launches.push_back({1, {buffers[index]}, 1e-4, 2e-5});
+      }
+      const Bytes bytes = machine.run(launches).fetched;
+      if (request >= requests / 2) fetched[kind] += static_cast<double>(bytes);
+    }
+  }
+  return fetched[PolicyKind::learned] / fetched[PolicyKind::lru];
+}
+
+std::vector<std::size_t> passes_through(std::size_t first, std::size_t count, std::size_t passes) {
+  std::vector<std::size_t> buffers(count * passes);
+  for (std::size_t i = 0; i < buffers.size(); ++i) buffers[i] = first + i % count;
+  return buffers;
+}
+
+// Six layers of 16 experts, whose popularity follows Zipf's law.
+std::vector<std::size_t> through_experts(std::mt19937& random, int /*request*/) {
+  std::discrete_distribution<std::size_t> rank(16, 0, 16, [](double at) { return 1 / at; });
+  std::vector<std::size_t> buffers;
+  for (std::size_t layer = 0; layer < 6; ++layer)
+    buffers.push_back(16 * layer + (rank(random) + 5 * layer) % 16);
+  return buffers;
+}
+
 // Steps that each use the page of their own number.
 class Steps {
  public:
@@ -114,6 +150,59 @@ TEST_CASE("policy: random launches never take the device past its budget") {
   }
   CHECK(machine.run(launches).fetched > 0);
   CHECK(machine.peak_device_bytes() <= kGiB);
+}
+
+TEST_CASE("policy: learned keeps the popular experts") {
+  CHECK(fetched_over_lru(800, 16 * kMiB, through_experts) < 0.85);
+}
+
+TEST_CASE("policy: learned keeps the model that a request has begun") {
+  const auto request = [](std::mt19937& random, int) {
+    return passes_through(random() % 3 * 32, 32, 4);
+  };
+  CHECK(fetched_over_lru(80, 64 * kMiB, request) < 0.85);
+}
+
+TEST_CASE("policy: learned is no worse than lru where recency is all there is to know") {
+  const auto recent = [](std::mt19937& random, int request) {
+    static std::vector<std::size_t> by_recency;
+    if (request == 0) by_recency = passes_through(0, 96, 1);
+    const auto chosen = by_recency.begin() + std::geometric_distribution(0.04)(random) % 96;
+    std::rotate(by_recency.begin(), chosen, chosen + 1);
+    return std::vector{by_recency.front()};
+  };
+  const auto uniform = [](std::mt19937& random, int) {
+    return std::vector<std::size_t>{random() % 96};
+  };
+  CHECK(fetched_over_lru(8000, 16 * kMiB, recent) < 1.05);
+  CHECK(fetched_over_lru(4000, 16 * kMiB, uniform) < 1.05);
+}
+
+TEST_CASE("policy: learned follows a program that turns from random use to a loop") {
+  const auto request = [](std::mt19937& random, int number) {
+    return number < 390 ? through_experts(random, number)
+                        : passes_through(0, 96, number % 20 == 0 ? 1 : 0);
+  };
+  CHECK(fetched_over_lru(1000, 16 * kMiB, request) < 0.65);
+}
+
+TEST_CASE("sequence: a habit is what followed each time, and is likely if it did but the last") {
+  Steps steps(30);
+  for (const std::uint32_t after : {10, 10, 20}) {
+    for (const std::uint32_t step : {0U, 1U, 2U, after, after + 1})
+      steps.sequence.record(step, 2, 0, {PageId{step}});
+  }
+  steps.sequence.record(0, 2, 0, {PageId{0}});
+  const auto habit = [&](Sequence::Habit kind) {
+    std::vector<int> pages;
+    steps.sequence.walk_habit(kind, [&](PageId page, std::uint64_t) {
+      pages.push_back(static_cast<int>(page));
+      return pages.size() < 4;
+    });
+    return pages;
+  };
+  CHECK(habit(Sequence::Habit::sure) == std::vector{1, 2});
+  CHECK(habit(Sequence::Habit::likely) == std::vector{1, 2, 10, 11});
 }
 
 TEST_CASE("sequence: the second turn of a loop predicts each page's next use") {
