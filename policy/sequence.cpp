@@ -1,6 +1,7 @@
 #include "policy/sequence.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace spillway {
 namespace {
@@ -35,6 +36,7 @@ void Sequence::record(std::uint64_t signature, double weight, double seconds,
     score_ += weight;
   } else {
     realign(at, seen);
+    seen.surprise = at;
   }
   std::shift_right(seen.at.begin(), seen.at.end(), 1);
   seen.at[0] = at;
@@ -110,15 +112,15 @@ bool Sequence::absorb_slip(std::uint64_t at) {
 // Each earlier sighting of this step proposes a period. The one that best explains the recent
 // past wins, so one odd launch cannot swap an outer loop for an inner one.
 void Sequence::realign(std::uint64_t at, const Sightings& earlier) {
-  for (std::size_t i = 0; i < earlier.count; ++i) {
-    const std::uint64_t period = at - earlier.at[i];
+  const auto propose = [&](std::uint64_t sighting) {
+    const std::uint64_t period = at - sighting;
     const double score = score_of(period);
-    if (score > score_) {
-      score_ = score;
-      if (period != period_) period_since_ = at;
-      period_ = period;
-    }
-  }
+    if (score <= score_) return;
+    score_ = score;
+    if (std::exchange(period_, period) != period) period_since_ = at;
+  };
+  std::ranges::for_each(std::span(earlier.at).first(earlier.count), propose);
+  if (earlier.surprise) propose(*earlier.surprise);
 }
 
 void Sequence::forget_oldest() {

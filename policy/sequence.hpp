@@ -83,6 +83,8 @@ class Sequence {
   struct Sightings {
     std::array<std::uint64_t, 4> at{};
     std::size_t count = 0;
+    // Where it last broke the period. An inner loop's first step does so once in each outer turn.
+    std::optional<std::uint64_t> surprise;
   };
 
   [[nodiscard]] const Step& step(std::uint64_t at) const { return steps_[at - first_]; }

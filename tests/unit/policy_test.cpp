@@ -229,6 +229,21 @@ TEST_CASE("sequence: a loop survives an extra launch and a missing one") {
   CHECK(steps.sequence.next_use(PageId{54}) == 0U);
 }
 
+TEST_CASE("sequence: a loop of inner loops is found in its second turn") {
+  Steps steps(21);
+  const auto inner_loops = [&](std::uint32_t count) {
+    for (std::uint32_t tile = 0; tile < count; ++tile) {
+      for (int pass = 0; pass < 64; ++pass)
+        steps.sequence.record(2 * tile + pass % 2, 1, 0, {PageId{tile}});
+    }
+  };
+  inner_loops(20);
+  CHECK(steps.sequence.period() == 2);
+  inner_loops(4);
+  CHECK(steps.sequence.period() == 20 * 64);
+  CHECK(steps.sequence.next_use(PageId{5}) == 64U);
+}
+
 TEST_CASE("sequence: a freed page's uses are not predicted for its successor") {
   Steps steps(100);
   for (int turn = 0; turn < 2; ++turn) steps.record_range(0, 100);
