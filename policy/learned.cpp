@@ -30,6 +30,8 @@ namespace spillway {
 namespace {
 
 constexpr double kSparseShare = 0.5;
+// Seconds. A display stands still while a kernel runs, and its watchdog ends one that takes a few.
+constexpr double kLongestInPlace = 0.1;
 // Knowing nothing, it moves: that mistake costs one copy, the other up to seventy.
 constexpr double kUnknownTraffic = std::numeric_limits<double>::infinity();
 // Allocators shuffle small blocks between turns of a loop, so these do not identify a step.
@@ -76,13 +78,15 @@ class Learned final : public Policy {
       if (estimate.wants_timing) advice.timing_key = key;
     }
 
+    const bool too_long = use.kernel != 0 && traffic > kLongestInPlace * link_rate_;
     auto page = use.pages.begin();
     for (const Use::Extent& extent : use.extents) {
       const double share = traffic / static_cast<double>(extent.bytes);
       for (const auto end = page + extent.pages; page != end; ++page) {
         notes_[*page].extent = extent.bytes;
         notes_[*page].bytes = extent.bytes / extent.pages;
-        if (share >= kSparseShare || adds_up(*page, share)) advice.move.push_back(*page);
+        if (too_long || share >= kSparseShare || adds_up(*page, share))
+          advice.move.push_back(*page);
       }
     }
     sequence_.record(signature, 1 + static_cast<double>(significant) / kMiB,
@@ -95,7 +99,10 @@ class Learned final : public Policy {
     return advice;
   }
 
-  void timed(const Timing& timing, const Rates& rates) override { costs_.timed(timing, rates); }
+  void timed(const Timing& timing, const Rates& rates) override {
+    link_rate_ = rates.link;
+    costs_.timed(timing, rates);
+  }
 
   std::vector<Need> upcoming(const Residency& residency) override {
     const bool behind = regime_.is_loop() && is_behind(residency);
@@ -249,6 +256,7 @@ class Learned final : public Policy {
 
   Sequence sequence_;
   KernelCosts costs_;
+  double link_rate_ = 0;
   ReuseModel reuse_;
   Regime regime_;
   PerPage<Notes> notes_;

@@ -125,6 +125,16 @@ TEST_CASE("policy: learned leaves a sparsely read table on the host, unless that
   if (times_read_in_place < 1) CHECK_FALSE(machine.is_resident(table));
 }
 
+TEST_CASE("policy: a sparse read that would hold the GPU for long is not left in place") {
+  const auto policy = make_policy(PolicyKind::learned);
+  policy->added(PageId{0});
+  const Use use{.kernel = 1, .extents = {{kGiB, 8 * kGiB, 1}}, .pages = {PageId{0}}};
+  const double link_rate = GENERATE(50e9, 6e9);
+  // At most a gigabyte of the eight.
+  policy->timed({.key = policy->used(use).timing_key, .seconds = 1e-3}, {link_rate, 1e12});
+  CHECK(policy->used(use).move.empty() == (link_rate == 50e9));
+}
+
 TEST_CASE("policy: many sparse reads of one table add up to keeping it") {
   ModelledProgram machine(PolicyKind::learned, kBudget);
   const auto* table = machine.allocate(512 * kMiB);
