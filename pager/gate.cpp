@@ -153,6 +153,7 @@ CUresult Gate::reach_everything(Lock& lock, const Work& work, const char* reason
   if (work.runs) {
     ++state_.statistics.opaque_launches;
     const bool by_setting = state_.services.settings.overlap == Overlap::off;
+    if (reported_opaque_.size() >= kMostKernelsKept) reported_opaque_.clear();
     if (!by_setting && reported_opaque_.emplace(work.kernel, reason).second) {
       state_.services.log.record("opaque", {{"kernel", work.kernel}, {"reason", reason}});
     }
