@@ -189,7 +189,7 @@ struct ReleasesUnpaged : WhenActive<ReleasesUnpaged> {
 struct Synchronises : WhenActive<Synchronises> {
   static CUresult run(Process& process, auto real, auto... arguments) {
     SPILLWAY_TRY(real(arguments...));
-    for (const auto& pager : process.pagers()) pager->note_synchronisation();
+    stream_ordered::synchronised(process);
     return CUDA_SUCCESS;
   }
 };

@@ -10,7 +10,6 @@ namespace spillway {
 
 struct Ticket {
   bool observed = false;
-  Clock::time_point entered;
   Flight flight;
 };
 

@@ -101,7 +101,7 @@ void PageTable::set_usable(PageId id, bool usable) {
 }
 
 void PageTable::escape(Region& region) {
-  region.escaped = residency.any_escaped = true;
+  region.escaped = any_escaped_ = true;
   for (const PageId id : region.pages) residency.pages[id].escaped = true;
 }
 
