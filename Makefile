@@ -62,7 +62,7 @@ $(BUILD)/libspillway.so: $(INTERPOSE_OBJECTS) $(PAGER_OBJECTS) $(POLICY_OBJECTS)
 		-Wl,-soname,libspillway.so -ldl
 	mv $@.new $@
 
-$(BUILD)/spillway: $(TOOL_OBJECTS) $(SUPPORT_OBJECTS)
+$(BUILD)/spillway: $(TOOL_OBJECTS) $(PAGER_OBJECTS) $(POLICY_OBJECTS) $(SUPPORT_OBJECTS)
 	$(LINK) $^ -o $@ -Wl,--gc-sections
 
 -include tests/tests.mk

@@ -95,6 +95,7 @@ void host_to_device(Call& call, CUdeviceptr to, const void* from, size_t bytes) 
 void device_to_host(Call& call, void* /*to*/, CUdeviceptr from, size_t bytes) {
   touch(call, from, bytes);
   call.work.traffic = 0;
+  call.work.copies_to_host = true;
 }
 
 void peer_copy(Call& call, CUdeviceptr to, CUcontext /*to_context*/, CUdeviceptr from,

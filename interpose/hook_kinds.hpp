@@ -189,7 +189,7 @@ struct ReleasesUnpaged : WhenActive<ReleasesUnpaged> {
 struct Synchronises : WhenActive<Synchronises> {
   static CUresult run(Process& process, auto real, auto... arguments) {
     SPILLWAY_TRY(real(arguments...));
-    stream_ordered::synchronised(process);
+    for (const auto& pager : process.pagers()) pager->note_synchronisation();
     return CUDA_SUCCESS;
   }
 };

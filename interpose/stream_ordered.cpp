@@ -140,8 +140,4 @@ CUresult set_access(Process& process, Real<PFN_cuMemPoolSetAccess_v11020> real, 
   return pager == nullptr ? CUDA_SUCCESS : process.open(*pager, {grants, count});
 }
 
-void synchronised(Process& process) {
-  for (const auto& pager : process.pagers()) pager->pools().trim_to_thresholds();
-}
-
 }  // namespace spillway::stream_ordered

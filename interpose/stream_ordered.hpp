@@ -23,6 +23,5 @@ CUresult set_attribute(Process& process, Real<PFN_cuMemPoolSetAttribute_v11020> 
                        CUmemoryPool pool, CUmemPool_attribute attribute, void* value);
 CUresult set_access(Process& process, Real<PFN_cuMemPoolSetAccess_v11020> real, CUmemoryPool pool,
                     const CUmemAccessDesc* grants, size_t count);
-void synchronised(Process& process);
 
 }  // namespace spillway::stream_ordered

@@ -54,6 +54,7 @@ CUresult Allocator::create_region(Bytes bytes, Span& span) {
   SPILLWAY_TRY(placer_.take_addresses(span.bytes, span.address));
   return placer_.make_pages(span.address, span.bytes, [&](std::span<const PageId> pages) {
     state_.table.attach(state_.table.add_region(span, bytes), span.address, pages);
+    state_.recorder.write(trace::Kind::allocate, {span.address, span.bytes});
   });
 }
 
@@ -98,6 +99,7 @@ void Allocator::release(const std::vector<Allocation>& allocations) {
       if (!gaps.withdraw(allocation.region.address, kGranule)) continue;
     }
     state_.table.condemn(*state_.table.find(address));
+    state_.recorder.write(trace::Kind::free, {allocation.region.address});
   }
   scheduler_.await_briefly(lock, [&] { return !state_.table.has_condemned(); });
 }

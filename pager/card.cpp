@@ -44,6 +44,10 @@ Hardware Hardware::of(const Driver& driver, CUdevice device) {
           .memory_rate = rate > 0 ? rate : kAssumedMemoryRate};
 }
 
+Bytes page_bytes_for(Bytes budget, Bytes largest) {
+  return std::clamp(std::bit_floor(budget / kFewestPagesInBudget), kGranule, largest);
+}
+
 Card::Card(Hardware hardware, const Settings& settings, Bytes host_limit)
     : Hardware(std::move(hardware)) {
   headroom = settings.headroom.of(total).value_or(std::min(512 * kMiB, total / 16) +
@@ -52,8 +56,7 @@ Card::Card(Hardware hardware, const Settings& settings, Bytes host_limit)
   limit = settings.limit.of(total);
 
   const Bytes expected_budget = budget_within(total, 0);
-  page_bytes =
-      std::clamp(std::bit_floor(expected_budget / kFewestPagesInBudget), kGranule, settings.page);
+  page_bytes = page_bytes_for(expected_budget, settings.page);
   spare_host = std::min(2 * page_bytes, round_down(host_limit / 4, kGranule));
 
   if (settings.size.kind == Size::Kind::max) {

@@ -19,6 +19,8 @@ struct Hardware {
   double memory_rate = 0;
 };
 
+Bytes page_bytes_for(Bytes budget, Bytes largest);
+
 struct Card : Hardware {
   Card(Hardware hardware, const Settings& settings, Bytes host_limit);
 

@@ -6,9 +6,7 @@
 namespace spillway {
 namespace {
 
-// A program that made an opaque launch this recently will likely make another, and that one
-// would have to wait while every unmapped page is mapped.
-constexpr auto kOpaqueMemory = std::chrono::seconds(5);
+constexpr std::chrono::duration<double> kOpaqueMemory{kSecondsOfOpaqueMemory};
 constexpr Bytes kChangeWorthLogging = 16 * kMiB;
 constexpr auto kPauseInLoggingOthers = std::chrono::seconds(1);
 constexpr double kLinkRateUntilMeasured = 25e9;

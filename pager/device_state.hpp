@@ -8,7 +8,7 @@
 //   Captures                keeps a capture from beginning
 //   DeviceState::mutex      the rest of this struct; never held while waiting for the GPU
 //   Each of the rest guards its own class and is never held across a call to another, but for the
-//   event log and, from Frames, the address space.
+//   event log, the trace and, from Frames, the address space.
 #pragma once
 
 #include <condition_variable>
@@ -21,6 +21,7 @@
 #include "pager/gpu_tools.hpp"
 #include "pager/link_meter.hpp"
 #include "pager/patience.hpp"
+#include "pager/recorder.hpp"
 #include "pager/scopes.hpp"
 #include "pager/services.hpp"
 #include "pager/statistics.hpp"
@@ -42,6 +43,7 @@ struct DeviceState {
   PageTable table;
   Residency& residency = table.residency;
   Flights flights;
+  Recorder recorder{services.trace, card.device};
   std::unique_ptr<Policy> policy;
   std::shared_ptr<const GpuTools> tools;  // null while no context is at hand
   std::set<CUcontext> contexts;           // whose work can reach this device's pages

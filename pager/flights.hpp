@@ -8,6 +8,7 @@
 
 #include "pager/captures.hpp"
 #include "pager/page_table.hpp"
+#include "pager/write_probe.hpp"
 #include "policy/policy.hpp"
 
 namespace spillway {
@@ -25,6 +26,10 @@ struct Flight {
   Timing timing;
   CUevent started = nullptr;  // only if it is timed
   CUevent done = nullptr;
+
+  std::uint64_t traced = 0;  // its number in the trace, from one
+  bool leads_to_pointers = false;
+  std::optional<WriteProbe::Sample> sample;
 };
 
 class Flights {

@@ -13,8 +13,6 @@ constexpr auto kSlowestPoll = 5ms;
 constexpr auto kChoosiness = 50ms;
 constexpr auto kLongestWaitForIdle = 30s;
 constexpr auto kShortestStall = 50us;
-// A longer pause is more likely one of a kind, such as loading code, than part of the loop.
-constexpr Clock::duration kLongestGap = 5ms;
 
 double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
@@ -27,12 +25,12 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
     ++state_.unobserved_calls;
     return CUDA_SUCCESS;
   }
-  const Clock::time_point start = Clock::now();
+  ticket.entered = Clock::now();
   ++state_.held_launches;
   const CUresult result = hold(lock, work, ticket.flight);
   --state_.held_launches;
   last_release_ = Clock::now();
-  const Clock::duration held = last_release_ - start;
+  const Clock::duration held = last_release_ - ticket.entered;
   if (held > kShortestStall) state_.statistics.stall_seconds += seconds(held);
   return result;
 }
@@ -41,7 +39,8 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
   Reach reach = find_reach(state_.table, work, flight);
   Advice advice;
   if (work.runs && !state_.stopped) {
-    reach.use.seconds_since_last = seconds(std::min(Clock::now() - last_release_, kLongestGap));
+    reach.use.seconds_since_last =
+        std::min(seconds(Clock::now() - last_release_), kLongestSecondsSinceLast);
     advice = state_.policy->used(reach.use);
     await_pages(lock, advice.move);
   }
@@ -55,21 +54,22 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
       const char* opaque = scanner_.scan(lock, work, reach.unscanned);
       if (opaque != nullptr) SPILLWAY_TRY(reach_everything(lock, work, opaque, flight));
     }
-    if (state_.table.any_escaped()) SPILLWAY_TRY(state_.make_all_usable(lock, true));
+    if (state_.residency.any_escaped) SPILLWAY_TRY(state_.make_all_usable(lock, true));
   }
 
   for (const PageId id : reach.use.pages) flight.fetched += state_.residency.note_use(id);
   flight.expected_seconds = advice.seconds;
   state_.residency.seconds_in_flight += advice.seconds;
-  if (advice.timing_key != 0) start_timing(work, reach.use, advice.timing_key, flight);
+  const bool traced = work.runs && !state_.stopped && state_.recorder.is_on();
+  if (traced && state_.tools) {
+    flight.sample = state_.recorder.probe.before(*state_.tools, state_.table, work);
+  }
+  if (traced || advice.timing_key != 0) start_timing(work, reach.use, advice.timing_key, flight);
   return CUDA_SUCCESS;
 }
 
 void Gate::await_pages(Lock& lock, std::span<const PageId> pages) {
-  const auto is_settled = [&](PageId id) {
-    const PageState& page = state_.residency.pages[id];
-    return page.fixed || (page.tier == Tier::device && !page.moving);
-  };
+  const auto is_settled = [&](PageId id) { return state_.residency.pages[id].is_settled(); };
   const auto done = [&] { return std::ranges::all_of(pages, is_settled); };
   if (!done() || scheduler_.is_blocked()) await_moves(lock, pages, done);
 }
@@ -149,9 +149,11 @@ void Gate::let_go(std::span<const PageId> pages) {
 CUresult Gate::reach_everything(Lock& lock, const Work& work, const char* reason, Flight& flight) {
   state_.flights.pin_everything(flight);
   state_.last_opaque = Clock::now();
+  flight.leads_to_pointers = std::string_view(reason) == kLeadsToPointers;
   if (work.runs) {
     ++state_.statistics.opaque_launches;
     const bool by_setting = state_.services.settings.overlap == Overlap::off;
+    if (reported_opaque_.size() >= kMostKernelsKept) reported_opaque_.clear();
     if (!by_setting && reported_opaque_.emplace(work.kernel, reason).second) {
       state_.services.log.record("opaque", {{"kernel", work.kernel}, {"reason", reason}});
     }
@@ -167,9 +169,9 @@ void Gate::start_timing(const Work& work, const Use& use, std::uint64_t key, Fli
     total += page.bytes;
     if (page.tier == Tier::host) on_host += page.bytes;
   }
-  if (total == 0) return;
-  flight.timing = {.key = key,
-                   .host_share = static_cast<double>(on_host) / static_cast<double>(total)};
+  flight.timing = {
+      .key = key,
+      .host_share = static_cast<double>(on_host) / static_cast<double>(std::max<Bytes>(total, 1))};
   if (state_.flights.take_event(work.context, true, flight.started) == CUDA_SUCCESS) {
     state_.driver.event_record(flight.started, work.stream);
   }
@@ -185,18 +187,22 @@ void Gate::leave(const Work& work, Ticket& ticket) {
   if (work.runs && !state_.stopped) {
     CUresult result =
         state_.flights.take_event(work.context, flight.started != nullptr, flight.done);
+    const std::shared_ptr<const GpuTools> tools = flight.sample ? state_.tools : nullptr;
     {
       const Unlocked unlocked(lock);
+      if (tools) WriteProbe::after(*tools, work, *flight.sample);
       if (result == CUDA_SUCCESS) result = state_.driver.event_record(flight.done, work.stream);
       // With no event to say when the work ends, the only safe course is to see it end.
       if (result != CUDA_SUCCESS) state_.driver.stream_synchronize(work.stream);
     }
     scheduler_.note_launch();
+    if (state_.recorder.is_on()) state_.recorder.launched(work, ticket.entered, flight);
     note_possible_stores(state_.table, {work.context, work.stream}, flight);
     if (result == CUDA_SUCCESS) {
       state_.flights.track({work.context, work.stream}, std::move(flight));
       return;
     }
+    state_.recorder.ended(flight);
   }
   state_.flights.release(flight, work.context);
 }

@@ -10,6 +10,7 @@ namespace spillway {
 
 struct Ticket {
   bool observed = false;
+  Clock::time_point entered;
   Flight flight;
 };
 

@@ -76,6 +76,10 @@ CUresult GpuTools::load(std::span<const kernels::Vector> key_words, Bytes page_b
   return driver.stream_synchronize(checking);
 }
 
+CUresult GpuTools::add_probes() {
+  return allocate_pinned(driver, kProbeSlots * kProbeSlotBytes, probes);
+}
+
 CUresult GpuTools::copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans) const {
   while (!spans.empty()) {
     kernels::CopyBatch batch{};

@@ -8,11 +8,10 @@
 #include <vector>
 
 #include "pager/address_space.hpp"
+#include "policy/planner.hpp"
 
 namespace spillway {
 
-inline constexpr int kFetchers = 4;
-inline constexpr int kEvictors = 4;
 inline constexpr int kMovers = kFetchers + kEvictors;
 
 struct GpuTools {
@@ -25,6 +24,8 @@ struct GpuTools {
   };
 
   static constexpr std::size_t kScanFlags = 1024;
+  static constexpr std::size_t kProbeSlots = 128;
+  static constexpr Bytes kProbeSlotBytes = 32 * kKiB;
 
   const Driver& driver;
   CUcontext context = nullptr;
@@ -34,6 +35,7 @@ struct GpuTools {
   std::array<Bench, kMovers> benches{};
   std::uint32_t* scan_flags = nullptr;  // pinned, like the next
   std::span<std::uint8_t> scan_granules{};
+  std::byte* probes = nullptr;  // pinned; only while tracing
 
   CUfunction copy_kernel = nullptr;
   CUfunction fingerprint_kernel = nullptr;
@@ -42,6 +44,7 @@ struct GpuTools {
   unsigned scan_blocks = 0;
 
   CUresult load(std::span<const kernels::Vector> key_words, Bytes page_bytes, Span program);
+  CUresult add_probes();
 
   CUresult copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans) const;
   CUresult copy_by_engine(CUstream stream, std::span<const kernels::CopySpan> spans) const;

@@ -43,6 +43,7 @@ CUresult Handles::create(Bytes bytes, const CUmemAllocationProp& properties, Han
   }));
   id = handle->id();
   handle->serial = placer_.note_allocation({id, bytes});
+  state_.recorder.write(trace::Kind::create, {handle->serial, bytes});
   const std::lock_guard lock(list_mutex_);
   handles_.emplace(id, handle);
   return CUDA_SUCCESS;
@@ -74,6 +75,7 @@ CUresult Handles::release(HandleId id) {
 void Handles::destroy_if_unused(Handle& handle) {
   if (handle.references != 0 || !handle.mappings.empty()) return;
   placer_.note_free({handle.id(), handle.bytes});
+  state_.recorder.write(trace::Kind::release, {handle.serial});
   {
     Lock lock(state_.mutex);
     state_.table.condemn(handle.pages);

@@ -63,6 +63,11 @@ std::vector<Variable> LoadedCode::look_up_variables() {
               ? driver_.module_get_global(&address, &bytes, code.module, name.c_str())
               : driver_.library_get_global(&address, &bytes, code.library, name.c_str());
       if (result == CUDA_SUCCESS) found.push_back({{address, bytes}, context, handle});
+      if (result != CUDA_ERROR_OUT_OF_MEMORY) continue;
+      // The launch that needs this code will make room for it, and then ask again.
+      code.looked_up.erase(context);
+      up_to_date_.erase(context);
+      break;
     }
   }
   return found;

@@ -14,7 +14,6 @@ using kernels::kChunkBytes;
 constexpr auto kShortestPoll = std::chrono::microseconds(30);
 constexpr auto kLongestPoll = std::chrono::milliseconds(2);
 constexpr auto kShortestAbandonment = std::chrono::milliseconds(250);
-constexpr int kRewritesToBeUsual = 2;
 
 // Offsets and lengths of the runs of chunks that differ.
 std::vector<Span> changed_runs(std::span<const Fingerprint> before,
@@ -154,6 +153,7 @@ class Mover::Run {
     state_.driver.event_elapsed_time(&milliseconds, bench_.copy_started, bench_.copy_done);
     lock.lock();
     if (meter.measured(method, copied_, spans.size(), milliseconds / 1e3)) {
+      if (inbound) state_.recorder.write(trace::Kind::link, {static_cast<Bytes>(meter.rate())});
       state_.services.log.record(
           "link", {{"device", state_.card.device},
                    {"direction", inbound ? "in" : "out"},

@@ -101,7 +101,7 @@ void PageTable::set_usable(PageId id, bool usable) {
 }
 
 void PageTable::escape(Region& region) {
-  region.escaped = any_escaped_ = true;
+  region.escaped = residency.any_escaped = true;
   for (const PageId id : region.pages) residency.pages[id].escaped = true;
 }
 

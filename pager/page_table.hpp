@@ -58,7 +58,6 @@ class PageTable {
   void set_usable(PageId id, bool usable);
 
   void escape(Region& region);
-  [[nodiscard]] bool any_escaped() const { return any_escaped_; }
 
   [[nodiscard]] bool invariant() const;
 
@@ -72,7 +71,6 @@ class PageTable {
   std::map<DeviceAddress, std::unique_ptr<Region>> regions_;
   std::vector<std::unique_ptr<Region>> condemned_;
   std::set<PageId> unusable_;
-  bool any_escaped_ = false;
 };
 
 }  // namespace spillway

@@ -56,6 +56,8 @@ std::string Pager::start_in(CUcontext context) {
     return problem;
   }
 
+  if (state_.recorder.is_on()) tools->add_probes();  // without them, a replay takes all as written
+
   CUmemoryPool pool = nullptr;
   if (!reserved_ && driver.device_get_default_mem_pool(&pool, card().device) == CUDA_SUCCESS) {
     pools_.add(pool, 0);
@@ -72,7 +74,10 @@ std::string Pager::start_in(CUcontext context) {
                                           {"total_bytes", card().total},
                                           {"budget_bytes", state_.residency.budget},
                                           {"page_bytes", card().page_bytes}});
+    state_.recorder.write(trace::Kind::card,
+                          {state_.residency.budget, static_cast<Bytes>(card().memory_rate)});
   }
+  if (state_.recorder.is_on()) scheduler_.begin_observing();
   return {};
 }
 
@@ -100,6 +105,14 @@ CUresult Pager::finish_frees() {
     allocator_.release(freed);
   }
   return result;
+}
+
+void Pager::note_synchronisation() {
+  if (state_.recorder.is_on()) {
+    const std::lock_guard lock(state_.mutex);
+    state_.recorder.waited();
+  }
+  pools_.trim_to_thresholds();
 }
 
 bool Pager::serves(CUcontext context) {
@@ -150,7 +163,10 @@ void Pager::resume(CUcontext ended) {
     state_.flights.forget(ended);
     scanner_.forget(ended);
     state_.table.variables.forget(ended);
-    if (state_.tools && state_.tools->context == ended) state_.tools.reset();
+    if (state_.tools && state_.tools->context == ended) {
+      state_.tools.reset();
+      state_.recorder.probe.forget_samples();
+    }
   }
   scheduler_.resume();
   const std::set<CUcontext> survivors = state_.contexts;

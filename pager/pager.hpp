@@ -35,6 +35,7 @@ class Pager {
   // Reuses what the program has freed. Like the bare cuMemFree, it waits for work in flight.
   // During a capture it cannot, and leaves that to a later call.
   CUresult finish_frees();
+  void note_synchronisation();
 
   [[nodiscard]] bool serves(CUcontext context);
   [[nodiscard]] std::set<CUcontext> contexts();

@@ -7,7 +7,9 @@ namespace spillway {
 CUresult Passage::enter() {
   if (!locate()) return CUDA_SUCCESS;
   const DriverScope scope(process_.driver, work_.context);
-  if (work_.runs && process_.services.settings.overlap == Overlap::off) work_.opaque = "setting";
+  if (work_.runs && work_.opaque == nullptr && process_.services.settings.overlap == Overlap::off) {
+    work_.opaque = kOpaqueBySetting;
+  }
   const bool may_reach_any = work_.opaque != nullptr || work_.kernel != 0;
   const bool alone = process_.pagers().size() == 1;
   const Pager* own = alone ? nullptr : process_.current_pager();

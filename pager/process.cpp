@@ -152,6 +152,7 @@ void Process::shut_down() {
   exiting_ = true;
   Statistics totals;
   for (const auto& pager : pagers_) totals += pager->shut_down();
+  services.trace.finish();
   totals.peak_unpaged_bytes = services.unpaged.peak();
   totals.launches = services.bypass.launches;
 #define SPILLWAY_FIELD(name) {#name, totals.name},

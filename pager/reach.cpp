@@ -72,6 +72,7 @@ class ReachFinder {
   }
 
   void look_behind(Region& region) {
+    if (region.given_to.size() >= kMostKernelsKept) region.given_to.clear();
     if (region.given_to.insert(work_.kernel).second) flight_.has_new_argument = true;
     const std::optional<bool> holds_pointers = region.stored.seen_by(work_.kernel);
     if (region.paged_bytes > table_.residency.budget) {

@@ -15,6 +15,10 @@
 
 namespace spillway {
 
+// Each instantiated graph and each reloaded kernel is a new one, so what is kept for kernels starts
+// afresh at this many. That costs a scan and nothing else.
+inline constexpr std::size_t kMostKernelsKept = 8192;
+
 // What is known of the paged addresses that are stored in some memory.
 class StoredPointers {
  public:
@@ -33,6 +37,7 @@ class StoredPointers {
     // A scan on another stream than the writer's may have come too early.
     if (writer_ && (found || writer_ != stream)) doubt();
     writer_.reset();
+    if (verdicts_.size() >= kMostKernelsKept) forget();
     verdicts_[kernel] = found;
   }
 

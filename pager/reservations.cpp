@@ -4,12 +4,18 @@
 #include <utility>
 
 namespace spillway {
+namespace {
+
+constexpr auto kLongestWaitForProbes = std::chrono::seconds(30);
+
+}  // namespace
 
 std::optional<DeviceAddress> Reservations::reserve(Bytes bytes, Bytes alignment) {
   const Lock guard = placer_.exclude();
   const auto address = state_.space.take_for_program(bytes, std::max(alignment, kGranule));
   if (!address) return std::nullopt;
   const Span span{*address, bytes};
+  state_.recorder.write(trace::Kind::reserve, {span.address, bytes});
   {
     const std::lock_guard lock(state_.mutex);
     state_.table.add_region(span, bytes).whole = false;
@@ -27,6 +33,7 @@ CUresult Reservations::free(Span span) {
     const std::lock_guard lock(list_mutex_);
     reservations_.erase(span.address);
   }
+  state_.recorder.write(trace::Kind::free, {span.address});
   Lock lock(state_.mutex);
   state_.table.condemn(*state_.table.find(span.address));
   state_.destroy_condemned(lock);
@@ -55,6 +62,7 @@ CUresult Reservations::map(DeviceAddress address, HandleId id) {
   const Mapping mapping{span, *reservation, handle};
   SPILLWAY_TRY(attach(mapping));
   handle->mappings.push_back(address);
+  state_.recorder.write(trace::Kind::map, {address, handle->serial});
   state_.services.log.record(
       "map", {{"address", Hex{address}}, {"bytes", span.bytes}, {"handle", Hex{id}}});
   const std::lock_guard lock(list_mutex_);
@@ -96,6 +104,12 @@ void Reservations::detach(Lock& lock, const Mapping& mapping) {
     scheduler_.await_briefly(lock, [&] { return region.users == 0; });
   }
   state_.table.detach(region, mapping.span);
+  // The trace's probes read behind every argument, also one that the kernel leaves alone.
+  const WriteProbe& probe = state_.recorder.probe;
+  const auto probes_ended = [&, begun = probe.samples()] {
+    return state_.stopped || probe.has_concluded_first(begun);
+  };
+  if (!probes_ended()) scheduler_.await_briefly(lock, probes_ended, kLongestWaitForProbes);
   const std::vector<PageId>& ids = mapping.handle->pages;
   state_.await_rest(lock, ids);
   const std::vector<Page*> pages = state_.pages_of(ids);
@@ -130,6 +144,7 @@ CUresult Reservations::unmap(Span span) {
       detach(lock, mapping);
       lock.unlock();
       state_.services.log.record("unmap", {{"address", Hex{address}}, {"bytes", bytes}});
+      state_.recorder.write(trace::Kind::unmap, {address});
       std::erase(mapping.handle->mappings, address);
       handles_.destroy_if_unused(*mapping.handle);
     } else {

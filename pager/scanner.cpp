@@ -133,13 +133,16 @@ bool Scanner::note_pointers(std::span<const DeviceAddress> pointers, Region* hol
     // A table that points only into its own region today may point elsewhere tomorrow.
     any = true;
     if (target == holder) continue;
-    if (holder != nullptr) holder->stored.targets.insert(target->span.address);
+    const DeviceAddress held_at = holder != nullptr ? holder->span.address : 0;
+    const bool is_news =
+        holder != nullptr && holder->stored.targets.insert(target->span.address).second;
+    if (is_news || !target->escaped)
+      state_.recorder.write(trace::Kind::stored, {target->span.address, held_at});
     if (target->escaped) continue;
     state_.table.escape(*target);
-    state_.services.log.record("escape",
-                               {{"address", Hex{target->span.address}},
-                                {"bytes", target->span.bytes},
-                                {"holder", Hex{holder != nullptr ? holder->span.address : 0}}});
+    state_.services.log.record("escape", {{"address", Hex{target->span.address}},
+                                          {"bytes", target->span.bytes},
+                                          {"holder", Hex{held_at}}});
   }
   return any;
 }

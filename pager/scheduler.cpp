@@ -18,7 +18,6 @@ using namespace std::chrono_literals;
 constexpr auto kPoll = 150us;
 constexpr auto kSlowestPoll = 5ms;
 constexpr auto kHousekeeping = 50ms;
-constexpr auto kBriefWait = 100ms;
 constexpr auto kPauseAfterFailure = 20ms;
 constexpr auto kLongestUnmapped = 3s;
 constexpr auto kFittingBeforeBypass = 2s;
@@ -137,13 +136,16 @@ void Scheduler::retire() {
     last_progress_ = Clock::now();
     needs_plan_ = true;
     if (flight.outlasted_a_wait) state_.patience.outlaster_ended(last_progress_);
-    if (flight.timing.seconds > 0) state_.policy->timed(flight.timing, state_.residency.rates);
+    if (flight.timing.key != 0 && flight.timing.seconds > 0)
+      state_.policy->timed(flight.timing, state_.residency.rates);
+    state_.recorder.ended(flight);
   });
   if (error != CUDA_SUCCESS) report_gpu_error(error);
 }
 
-void Scheduler::await_briefly(Lock& lock, const std::function<bool()>& done) {
-  const Clock::time_point deadline = Clock::now() + kBriefWait;
+void Scheduler::await_briefly(Lock& lock, const std::function<bool()>& done,
+                              Clock::duration longest) {
+  const Clock::time_point deadline = Clock::now() + longest;
   while (true) {
     retire();
     state_.destroy_condemned(lock);
@@ -319,7 +321,7 @@ void Scheduler::keep_house(Lock& lock) {
   const Residency& residency = state_.residency;
   if (residency.host_bytes != 0 || residency.device_bytes > residency.budget ||
       state_.extra_headroom != 0 || !demands_.empty() || !state_.table.unusable().empty() ||
-      unobserved_.pinned) {
+      unobserved_.pinned || state_.recorder.is_on()) {
     last_pressure_ = now;
   }
   const bool fits_again = now - last_pressure_ > kFittingBeforeBypass;

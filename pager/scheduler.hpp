@@ -41,7 +41,8 @@ class Scheduler {
   void retire();
   // For memory that the program has given up, and that a move, or a stray pointer in another
   // thread's launch, holds a little longer.
-  void await_briefly(Lock& lock, const std::function<bool()>& done);
+  void await_briefly(Lock& lock, const std::function<bool()>& done,
+                     Clock::duration longest = std::chrono::milliseconds(100));
   void note_launch();
   // When work in flight or a move last ended.
   [[nodiscard]] Clock::time_point last_progress() const { return last_progress_; }

@@ -7,6 +7,7 @@
 #include "pager/host_account.hpp"
 #include "pager/unpaged_account.hpp"
 #include "support/event_log.hpp"
+#include "support/trace_file.hpp"
 
 namespace spillway {
 
@@ -20,11 +21,12 @@ struct Bypass {
 
 struct Services {
   Services(const Driver& functions, const Settings& chosen)
-      : driver(functions), settings(chosen), log(settings), host(settings) {}
+      : driver(functions), settings(chosen), log(settings), trace(settings), host(settings) {}
 
   const Driver driver;
   const Settings settings;
   EventLog log;
+  TraceFile trace;
   HostAccount host;
   UnpagedAccount unpaged{log};
   Captures captures;

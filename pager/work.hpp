@@ -8,6 +8,8 @@
 
 namespace spillway {
 
+inline constexpr const char* kOpaqueBySetting = "setting";
+
 struct Work {
   CUstream stream = nullptr;
   CUcontext context = nullptr;  // the stream's
@@ -21,6 +23,7 @@ struct Work {
   std::vector<DeviceAddress> pointers;  // each reaches its whole allocation
   std::vector<Span> spans;              // each reaches only itself
   std::optional<Bytes> traffic;         // see Use
+  bool copies_to_host = false;
 };
 
 }  // namespace spillway

@@ -11,6 +11,9 @@
 //   streamed pages evenly around the loop.
 // - A kernel too quick to have read half of an allocation reads it in place (kernel_costs.hpp),
 //   until such reads within one turn of the loop add up to the cost of a move.
+// - Where launches prove not to repeat (regime.hpp), the victim is the page least worth keeping by
+//   its history (reuse_model.hpp), and only what has always followed the latest launch is fetched
+//   ahead.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -19,12 +22,16 @@
 
 #include "policy/kernel_costs.hpp"
 #include "policy/policy.hpp"
+#include "policy/regime.hpp"
+#include "policy/reuse_model.hpp"
 #include "policy/sequence.hpp"
 
 namespace spillway {
 namespace {
 
 constexpr double kSparseShare = 0.5;
+// Seconds. A display stands still while a kernel runs, and its watchdog ends one that takes a few.
+constexpr double kLongestInPlace = 0.1;
 // Knowing nothing, it moves: that mistake costs one copy, the other up to seventy.
 constexpr double kUnknownTraffic = std::numeric_limits<double>::infinity();
 // Allocators shuffle small blocks between turns of a loop, so these do not identify a step.
@@ -47,6 +54,8 @@ class Learned final : public Policy {
  public:
   void added(PageId page) override {
     sequence_.added(page);
+    reuse_.added(page, sequence_.now());
+    regime_.added(page);
     notes_.reset(page);
   }
 
@@ -69,41 +78,91 @@ class Learned final : public Policy {
       if (estimate.wants_timing) advice.timing_key = key;
     }
 
+    const bool too_long = use.kernel != 0 && traffic > kLongestInPlace * link_rate_;
     auto page = use.pages.begin();
     for (const Use::Extent& extent : use.extents) {
       const double share = traffic / static_cast<double>(extent.bytes);
       for (const auto end = page + extent.pages; page != end; ++page) {
         notes_[*page].extent = extent.bytes;
-        if (share >= kSparseShare || adds_up(*page, share)) advice.move.push_back(*page);
+        notes_[*page].bytes = extent.bytes / extent.pages;
+        if (too_long || share >= kSparseShare || adds_up(*page, share))
+          advice.move.push_back(*page);
       }
     }
     sequence_.record(signature, 1 + static_cast<double>(significant) / kMiB,
                      std::max(advice.seconds, use.seconds_since_last), advice.move);
+    const bool foreseen = sequence_.foresaw_latest();
+    for (const PageId id : advice.move) {
+      reuse_.used(id, sequence_.now());
+      regime_.used(id, notes_[id].bytes, foreseen);
+    }
     return advice;
   }
 
-  void timed(const Timing& timing, const Rates& rates) override { costs_.timed(timing, rates); }
+  void timed(const Timing& timing, const Rates& rates) override {
+    link_rate_ = rates.link;
+    costs_.timed(timing, rates);
+  }
 
   std::vector<Need> upcoming(const Residency& residency) override {
-    const bool behind = is_behind(residency);
+    const bool behind = regime_.is_loop() && is_behind(residency);
     const Bytes window = behind ? residency.budget / 2 : window_of(residency);
     std::vector<Need> needs;
     Bytes filled = residency.fetched_in_flight;
     ++walk_;
-    sequence_.walk_ahead(behind ? kWholeTurn : kHorizon,
-                         [&](PageId id, std::uint64_t distance, double) {
-                           const PageState& page = residency.pages[id];
-                           if ((!is_missing(page) && !page.awaiting_use) || !first_visit(id))
-                             return true;
-                           if (filled >= window) return false;
-                           filled += page.bytes;
-                           if (is_missing(page)) needs.push_back({id, distance});
-                           return needs.size() < kMaxNeeds;
-                         });
+    const auto visit = [&](PageId id, std::uint64_t distance, double /*seconds*/ = 0) {
+      const PageState& page = residency.pages[id];
+      if ((!is_missing(page) && !page.awaiting_use) || !first_visit(id)) return true;
+      if (filled >= window) return false;
+      filled += page.bytes;
+      if (is_missing(page)) needs.push_back({id, distance});
+      return needs.size() < kMaxNeeds;
+    };
+    if (regime_.is_loop()) {
+      sequence_.walk_ahead(behind ? kWholeTurn : kHorizon, visit);
+    } else {
+      sequence_.walk_habit(Sequence::Habit::sure, visit);
+    }
     return needs;
   }
 
   Choice choose_victim(const Residency& residency, std::uint64_t distance, bool patient) override {
+    const Choice choice = regime_.is_loop() ? furthest_in_loop(residency, distance, patient)
+                                            : least_worth_keeping(residency, distance);
+    if (choice.victim) regime_.evicted(*choice.victim, residency);
+    return choice;
+  }
+
+ private:
+  struct Notes {
+    double debt = 0;  // read in place since turn_start, in moves of the page
+    std::uint64_t turn_start = 0;
+    std::uint64_t busy_until = 0;
+    std::uint64_t walk = 0;
+    Bytes extent = 0;  // of its last use
+    Bytes bytes = 0;   // its share of that
+  };
+
+  Choice least_worth_keeping(const Residency& residency, std::uint64_t distance) {
+    reuse_.refit(residency, sequence_.now());
+    ++walk_;
+    sequence_.walk_habit(Sequence::Habit::likely, [&](PageId id, std::uint64_t) {
+      notes_[id].walk = walk_;
+      return true;
+    });
+    std::optional<std::tuple<bool, double, PageId>> least;
+    residency.pages.for_each([&](PageId id, const PageState& page) {
+      const bool coming = notes_[id].walk == walk_;
+      if (!residency.can_evict(page) || (coming && distance != 0)) return;
+      const int copies = page.has_host_copy ? 1 : 2;
+      const std::tuple candidate{coming, copies * reuse_.worth(id, sequence_.now()), id};
+      if (!least || candidate < *least) least = candidate;
+    });
+    if (!least) return {};
+    return {.victim = std::get<PageId>(*least)};
+  }
+
+  Choice furthest_in_loop(const Residency& residency, std::uint64_t distance, bool patient) {
     // Pages that the loop does not use go first.
     struct Candidate {
       bool unused = false;
@@ -137,15 +196,6 @@ class Learned final : public Policy {
     choice.returns = !best.unused;
     return choice;
   }
-
- private:
-  struct Notes {
-    double debt = 0;  // read in place since turn_start, in moves of the page
-    std::uint64_t turn_start = 0;
-    std::uint64_t busy_until = 0;
-    std::uint64_t walk = 0;
-    Bytes extent = 0;  // of its last use
-  };
 
   bool first_visit(PageId page) { return std::exchange(notes_[page].walk, walk_) != walk_; }
 
@@ -206,6 +256,9 @@ class Learned final : public Policy {
 
   Sequence sequence_;
   KernelCosts costs_;
+  double link_rate_ = 0;
+  ReuseModel reuse_;
+  Regime regime_;
   PerPage<Notes> notes_;
   std::uint64_t walk_ = 0;
   bool behind_ = false;

@@ -17,6 +17,9 @@ constexpr std::uint64_t hash_combine(std::uint64_t hash, std::uint64_t value) {
   return hash ^ (hash >> 29U);
 }
 
+// A longer pause is more likely one of a kind, such as loading code, than part of the loop.
+inline constexpr double kLongestSecondsSinceLast = 5e-3;
+
 // What one launch or copy will probably touch.
 struct Use {
   // Adjacent pages of one allocation.

@@ -18,6 +18,10 @@ class PerPage {
   T& operator[](PageId page) { return items_[static_cast<std::size_t>(page)]; }
   const T& operator[](PageId page) const { return items_[static_cast<std::size_t>(page)]; }
 
+  [[nodiscard]] bool contains(PageId page) const {
+    return static_cast<std::size_t>(page) < items_.size();
+  }
+
   void reset(PageId page) {
     const auto index = static_cast<std::size_t>(page);
     if (index >= items_.size()) items_.resize(index + 1);
@@ -48,6 +52,9 @@ struct PageState {
   bool escaped = false;       // all work reaches it
   bool fixed = false;
   bool demanded = false;  // the launch that is being served needs it
+
+  // Waiting for it would change nothing.
+  [[nodiscard]] bool is_settled() const { return fixed || (tier == Tier::device && !moving); }
 };
 
 struct Rates {
@@ -59,6 +66,7 @@ struct Residency {
   PerPage<PageState> pages;
   std::uint32_t flights = 0;
   std::uint32_t opaque_flights = 0;
+  bool any_escaped = false;
 
   Bytes budget = 0;
   Bytes device_bytes = 0;        // a moving page counts on both tiers
@@ -92,10 +100,14 @@ struct Residency {
     page.awaiting_use = page.tier == Tier::host;
     bytes_on(other(page.tier)) += page.bytes;
     (page.tier == Tier::device ? leaving_bytes : arriving_bytes) += page.bytes;
-    if (page.tier == Tier::device && !page.has_host_copy) {
-      const auto spare = spare_host_frames.find(page.bytes);
-      if (spare != spare_host_frames.end() && --spare->second == 0) spare_host_frames.erase(spare);
-    }
+    if (page.tier == Tier::device && !page.has_host_copy) take_spare_frame(page.bytes);
+  }
+
+  bool take_spare_frame(Bytes bytes) {
+    const auto spare = spare_host_frames.find(bytes);
+    if (spare == spare_host_frames.end()) return false;
+    if (--spare->second == 0) spare_host_frames.erase(spare);
+    return true;
   }
 
   void end_move(PageId id, bool arrived) {

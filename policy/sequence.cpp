@@ -1,6 +1,7 @@
 #include "policy/sequence.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace spillway {
 namespace {
@@ -11,6 +12,7 @@ constexpr double kDecay = 0.97;
 constexpr std::uint64_t kScoredSteps = 128;
 constexpr std::uint64_t kMaxSlip = 8;
 constexpr double kTrustedShare = 0.3;
+constexpr std::uint64_t kLongestHabit = 512;
 
 }  // namespace
 
@@ -24,6 +26,7 @@ void Sequence::record(std::uint64_t signature, double weight, double seconds,
   const std::uint64_t at = now();
   steps_.push_back({signature, weight, seconds, pages});
   stored_uses_ += pages.size();
+  if (weight > 1) anchor_ = at;
   for (const PageId page : pages) pages_[page].uses.push_back(at);
 
   Sightings& seen = sightings_[signature];
@@ -33,6 +36,7 @@ void Sequence::record(std::uint64_t signature, double weight, double seconds,
     score_ += weight;
   } else {
     realign(at, seen);
+    seen.surprise = at;
   }
   std::shift_right(seen.at.begin(), seen.at.end(), 1);
   seen.at[0] = at;
@@ -72,6 +76,25 @@ double Sequence::score_of(std::uint64_t period) const {
   return score;
 }
 
+std::pair<std::uint64_t, std::uint64_t> Sequence::habit(Habit kind) const {
+  if (anchor_ < first_ || steps_.empty()) return {};
+  const Sightings& seen = sightings_.at(step(anchor_).signature);
+  const auto earlier = std::span(seen.at)
+                           .first(seen.count)
+                           .subspan(kind == Habit::likely && seen.count == seen.at.size() ? 2 : 1);
+  if (earlier.size() < 2 || earlier.back() < first_) return {};
+  const auto all_agree = [&](std::uint64_t ahead) {
+    const auto goes_alike = [&](std::uint64_t at) {
+      return at + ahead >= now() ||
+             step(at + ahead).signature == step(earlier[0] + ahead).signature;
+    };
+    return goes_alike(anchor_) && std::ranges::all_of(earlier, goes_alike);
+  };
+  std::uint64_t length = 1;
+  while (length < std::min(kLongestHabit, anchor_ - earlier[0]) && all_agree(length)) ++length;
+  return {earlier[0], length};
+}
+
 // A loop that gained or lost a few launches is the same loop, and keeps its score.
 bool Sequence::absorb_slip(std::uint64_t at) {
   if (period_ <= 2 * kMaxSlip || repeats(at - 1, period_)) return false;
@@ -89,14 +112,15 @@ bool Sequence::absorb_slip(std::uint64_t at) {
 // Each earlier sighting of this step proposes a period. The one that best explains the recent
 // past wins, so one odd launch cannot swap an outer loop for an inner one.
 void Sequence::realign(std::uint64_t at, const Sightings& earlier) {
-  for (std::size_t i = 0; i < earlier.count; ++i) {
-    const std::uint64_t period = at - earlier.at[i];
+  const auto propose = [&](std::uint64_t sighting) {
+    const std::uint64_t period = at - sighting;
     const double score = score_of(period);
-    if (score > score_) {
-      score_ = score;
-      period_ = period;
-    }
-  }
+    if (score <= score_) return;
+    score_ = score;
+    if (std::exchange(period_, period) != period) period_since_ = at;
+  };
+  std::ranges::for_each(std::span(earlier.at).first(earlier.count), propose);
+  if (earlier.surprise) propose(*earlier.surprise);
 }
 
 void Sequence::forget_oldest() {

@@ -48,6 +48,26 @@ class Sequence {
     }
   }
 
+  // With no loop: calls visit(page, launches before it) for the uses that followed the latest
+  // weighty step before. They are `sure` if they did each of the last three times, and `likely` if
+  // they did the two earlier of those; the last time may have been the end of an inner loop.
+  enum class Habit : std::uint8_t { sure, likely };
+  template <typename Visit>
+  void walk_habit(Habit kind, Visit visit) const {
+    const std::uint64_t since = now() - anchor_;
+    const auto [start, length] = habit(kind);
+    for (std::uint64_t ahead = since; ahead < length; ++ahead) {
+      for (const PageId page : step(start + ahead).pages) {
+        if (pages_[page].born <= start + ahead && !visit(page, ahead - since)) return;
+      }
+    }
+  }
+
+  // Whether the latest step came as predicted, by a period that has held for a whole turn.
+  [[nodiscard]] bool foresaw_latest() const {
+    return repeats(now() - 1, period()) && now() - period_since_ >= period_;
+  }
+
  private:
   struct Step {
     std::uint64_t signature;
@@ -63,11 +83,15 @@ class Sequence {
   struct Sightings {
     std::array<std::uint64_t, 4> at{};
     std::size_t count = 0;
+    // Where it last broke the period. An inner loop's first step does so once in each outer turn.
+    std::optional<std::uint64_t> surprise;
   };
 
   [[nodiscard]] const Step& step(std::uint64_t at) const { return steps_[at - first_]; }
   [[nodiscard]] bool repeats(std::uint64_t at, std::uint64_t period) const;
   [[nodiscard]] double score_of(std::uint64_t period) const;
+  // Where it began the last time, and how many steps it has.
+  [[nodiscard]] std::pair<std::uint64_t, std::uint64_t> habit(Habit kind) const;
   bool absorb_slip(std::uint64_t at);
   void realign(std::uint64_t at, const Sightings& earlier);
   void forget_oldest();
@@ -77,7 +101,9 @@ class Sequence {
   std::size_t stored_uses_ = 0;
   std::unordered_map<std::uint64_t, Sightings> sightings_;
   PerPage<PageHistory> pages_;
+  std::uint64_t anchor_ = 0;  // the latest step that weighs more than one
   std::uint64_t period_ = 0;
+  std::uint64_t period_since_ = 0;
   double score_ = 0;  // recent weight that period_ predicted
   double total_ = 0;  // all recent weight
 };

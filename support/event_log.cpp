@@ -114,7 +114,7 @@ class EventLog::State {
     const std::array<Field, 3> own{
         {{"version", kFormatVersion}, {"pid", ::getpid()}, {"unix_time", unix_time}}};
     start_fields_ = format_fields(own) + format_fields(fields);
-    file_ = std::make_unique<LogFile>(settings_.log, settings_.log_size);
+    file_ = std::make_unique<LogFile>("log", settings_.log, settings_.log_size / 2);
     write_start_line(0);
   }
 

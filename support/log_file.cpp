@@ -46,7 +46,8 @@ FileDescriptor open_for_append(const std::string& path, int more_flags = 0) {
 
 }  // namespace
 
-LogFile::LogFile(const std::string& path_pattern, Bytes most_bytes) : part_limit_(most_bytes / 2) {
+LogFile::LogFile(const char* noun, const std::string& path_pattern, Bytes part_limit)
+    : noun_(noun), part_limit_(part_limit) {
   const std::string pid = std::to_string(::getpid());
   const std::string path = replace_all(path_pattern, "%p", pid);
   if (claim(path) == Claim::settled) return;
@@ -145,7 +146,7 @@ bool LogFile::is_still_ours() {
 
 void LogFile::fail(int error) {
   const bool unread = error == ENXIO || error == EAGAIN;
-  print_line(fmt::format("cannot write the log {}: {}; the program goes on without it", path_,
+  print_line(fmt::format("cannot write the {} {}: {}; the program goes on without it", noun_, path_,
                          unread ? "nothing is reading it" : error_text(error)));
   file_ = FileDescriptor();
 }

@@ -1,4 +1,5 @@
-// The file under one process's event log. An exclusive flock marks it as taken by a live process.
+// The file under one process's event log or trace. An exclusive flock marks it as taken by a live
+// process.
 #pragma once
 
 #include <sys/stat.h>
@@ -16,7 +17,8 @@ namespace spillway {
 // Not thread-safe.
 class LogFile {
  public:
-  LogFile(const std::string& path_pattern, Bytes most_bytes);
+  // `noun` is what the warning calls it.
+  LogFile(const char* noun, const std::string& path_pattern, Bytes part_limit);
   LogFile(const LogFile&) = delete;
   LogFile& operator=(const LogFile&) = delete;
   ~LogFile();
@@ -36,6 +38,7 @@ class LogFile {
   void fail(int error);
   bool is_still_ours();
 
+  const char* noun_;
   std::string path_;
   Bytes part_limit_;
   FileDescriptor file_;

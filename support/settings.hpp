@@ -40,6 +40,7 @@ struct Settings {
   Overlap overlap = Overlap::allocations;
   std::string log;
   Bytes log_size = 256 * kMiB;
+  std::string trace;
   bool quiet = false;
   bool disable = false;
   std::string config;        // read in place of the user's file

@@ -49,6 +49,7 @@ class Loader {
 
     Settings& settings = loaded_.settings;
     settings.log = expand_home(settings.log);
+    settings.trace = expand_home(settings.trace);
     settings.config = expand_home(settings.config);
     settings.summary_file = variable(kSummaryVariable);
     if (settings.disable) loaded_.errors.clear();

@@ -6,7 +6,7 @@ $(UNIT_OBJECTS) $(CATCH_MAIN): CXXFLAGS = -O0 -g1
 $(CATCH_MAIN): SANITIZE_FLAGS =
 
 $(BUILD)/tests/unit: $(UNIT_OBJECTS) $(CATCH_MAIN) $(SUPPORT_OBJECTS) $(POLICY_OBJECTS) \
-		$(PAGER_OBJECTS)
+		$(PAGER_OBJECTS) $(call objects,tools/model_machine.cpp tools/replay.cpp tools/trace_reader.cpp)
 	@mkdir -p $(@D)
 	$(LINK) $^ -o $@ $(CATCH_LIBS) -ldl
 
@@ -87,7 +87,7 @@ $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kern
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
 TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so)
 sim-tests: all sanitized-tests $(TEST_AIDS)
-gpu-tests: $(BUILD)/libspillway.so $(TEST_AIDS) $(addprefix $(BUILD)/tests/,driver runtime_static runtime_shared)
+gpu-tests: $(BUILD)/libspillway.so $(BUILD)/spillway $(TEST_AIDS) $(addprefix $(BUILD)/tests/,driver runtime_static runtime_shared)
 
 # Uses every core, unless the caller chose a number of jobs.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))

@@ -15,6 +15,7 @@
 #include "support/text.hpp"
 #include "tools/config_command.hpp"
 #include "tools/exit_status.hpp"
+#include "tools/replay_command.hpp"
 #include "tools/run_command.hpp"
 
 namespace spillway {
@@ -60,6 +61,29 @@ void add_setting_flags(CLI::App& command, TextByName& flags) {
   }
 }
 
+CLI::App& add_replay(CLI::App& app, ReplayRequest& request) {
+  CLI::App& command =
+      *app.add_subcommand("replay", "Predict a traced run under other budgets; needs no GPU");
+  command.footer(
+      "Example: spillway run --trace job.trace -- python3 train.py\n"
+      "         spillway replay job.trace --vram 12G,8G --link 25GB/s");
+  const auto add = [&](const char* name, std::string& text, const char* type, const char* help) {
+    return command.add_option(name, text, help)->type_name(type);
+  };
+  add("TRACE", request.path, "", "A file that SPILLWAY_TRACE recorded")->required();
+  add("--vram", request.vram, "SIZES",
+      "Budgets (8G,12G), or shares of the peak (50%). Default: the recorded one");
+  add("--policy", request.policy, "NAMES", "Some of learned, lru and first-fit. Default: all");
+  add("--link", request.link, "RATE", "Host-to-device speed. Default: the measured one, or 25GB/s");
+  add("--page", request.page, "SIZE", "The largest page, as for run");
+  add("--overlap", request.overlap, "NAME", "As for run");
+  add("--skip", request.skip, "SHARE", "Leave the first launches out of the figures, as in 50%");
+  command.add_option("--device", request.device, "Which GPU. Default: the one with most launches")
+      ->type_name("N");
+  command.add_flag("--json", request.as_json, "Print one JSON object");
+  return command;
+}
+
 int usage_error(std::string_view problem) {
   print_line(fmt::format("{}; see spillway --help", problem));
   return kExitBadUsage;
@@ -96,6 +120,8 @@ int run_command_line(Words words) {
   config.footer("Example: SPILLWAY_VRAM=8G spillway config --policy lru");
   config.add_flag("--json", as_json, "Print one JSON object");
   add_setting_flags(config, input.flags);
+  ReplayRequest replay_request;
+  const CLI::App& replay = add_replay(app, replay_request);
 
   try {
     app.parse(Words(words.rbegin(), words.rend()));
@@ -106,7 +132,9 @@ int run_command_line(Words words) {
   }
   if (const Words unknown = app.remaining(true); !unknown.empty())
     return usage_error(describe_unknown(unknown.front()));
-  if (!run.parsed() && !config.parsed()) return usage_error("give a command, run or config");
+  if (replay.parsed()) return replay_trace(replay_request);
+  if (!run.parsed() && !config.parsed())
+    return usage_error("give a command: run, config or replay");
   if (run.parsed() && program.empty()) return usage_error("run needs a program to run");
 
   const LoadedSettings loaded = load_settings(input);

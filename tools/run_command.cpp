@@ -76,6 +76,7 @@ TextByName with_flags_as_variables(const SettingsInput& input, const Settings& s
     environment[find_setting(key)->variable()] = trim(text).empty() ? "none" : text;
   // The program may change its folder before it starts CUDA.
   if (!settings.log.empty()) environment["SPILLWAY_LOG"] = fs::absolute(settings.log);
+  if (!settings.trace.empty()) environment["SPILLWAY_TRACE"] = fs::absolute(settings.trace);
   if (!settings.config.empty()) environment["SPILLWAY_CONFIG"] = fs::absolute(settings.config);
   return environment;
 }

@@ -106,6 +106,22 @@ WORKLOADS = (
         environment={"SPILLWAY_SIZE": "24G"},
         used_gib=13,
     ),
+    Workload(
+        "moe",
+        WORKLOAD_FOLDER / "moe.py",
+        peak_gib=14.1,
+        budget_gib=6,
+        modules=("torch",),
+        knob=Knob("--layers", default=16, least=2, gib_each=0.875),
+    ),
+    Workload(
+        "server",
+        WORKLOAD_FOLDER / "server.py",
+        peak_gib=15.1,
+        budget_gib=8,
+        modules=("torch",),
+        knob=Knob("--layers", default=40, least=4, gib_each=0.375),
+    ),
 )
 
 # The other two refuse to go past the card that they are told of.

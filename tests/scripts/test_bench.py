@@ -166,7 +166,7 @@ class BenchTest(unittest.TestCase):
 class SizingTest(unittest.TestCase):
     def test_a_large_card_gets_the_standard_sizes(self):
         plans = [plan_for_card(workload, (), 79 * GIB) for workload in WORKLOADS]
-        self.assertEqual([plan.budget_bytes / GIB for plan in plans], [8, 16, 8, 6])
+        self.assertEqual([plan.budget_bytes / GIB for plan in plans], [8, 16, 8, 6, 6, 8])
         self.assertTrue(all(plan.fits_resident and not plan.flags for plan in plans))
 
     def test_a_small_card_gets_a_smaller_model_and_budget(self):

@@ -8,6 +8,7 @@
 #include "support/settings_table.hpp"
 #include "tests/catch.hpp"
 #include "tests/unit/scratch_folder.hpp"
+#include "tests/unit/trace_builder.hpp"
 
 namespace spillway {
 namespace {
@@ -66,7 +67,13 @@ TEST_CASE_METHOD(InstalledCommand, "bad usage and bad settings exit 2 and run no
       {"spillway run --varm=8G -- echo ran", "did you mean --vram?"},
       {"spillway run --vram lots echo ran", "cannot be \"lots\""},
       {"SPILLWAY_POLCY=lru spillway run echo ran", "did you mean SPILLWAY_POLICY?"},
-      {"SPILLWAY_PAGE=3M spillway config", "a power of two"}};
+      {"SPILLWAY_PAGE=3M spillway config", "a power of two"},
+      {"spillway replay", "TRACE"},
+      {"spillway replay none --vram 8", "--vram cannot be"},
+      {"spillway replay none --policy lru,best", "\"best\""},
+      {"spillway replay none --link 25", "with a unit"},
+      {"spillway replay none --link 25Gb/s", "bytes a second"},
+      {"spillway replay none --skip 100%", "below 100%"}};
   for (const auto& [script, message] : cases) {
     CHECK(exit_status(script) == 2);
     CHECK_THAT(err, ContainsSubstring(message));
@@ -135,6 +142,34 @@ TEST_CASE_METHOD(InstalledCommand, "run sums the summaries of the processes unde
   CHECK_THAT(out, !ContainsSubstring("spillway-summary"));
   CHECK(exit_status("spillway run true") == 0);
   CHECK_THAT(err, ContainsSubstring("did not use CUDA"));
+}
+
+TEST_CASE_METHOD(InstalledCommand, "replay prints a line for each budget and policy") {
+  write("job", test::TraceBuilder::loop(32, 2).whole());
+  CHECK(exit_status("spillway replay job --vram '1 GiB,75%' --policy lru --link '6 GB/s'") == 0);
+  CHECK(err.empty());
+  for (const char* text : {"64 launches, 2 GiB allocated", "6.0 GB/s, given", "1 GiB      lru ",
+                           "1.5 GiB    lru ", "1.5 GiB    optimum "}) {
+    CHECK_THAT(out, ContainsSubstring(text));
+  }
+}
+
+TEST_CASE_METHOD(InstalledCommand, "replay warns of a cut trace and refuses what is none") {
+  write("cut", test::TraceBuilder::loop(2, 1).bytes);
+  CHECK(exit_status("spillway replay cut --json") == 0);
+  CHECK_THAT(err, ContainsSubstring("warning: cut is damaged"));
+  CHECK_THAT(out, ContainsSubstring("\"whole\": false"));
+  write("idle", test::TraceBuilder().whole());
+  for (const auto& [arguments, message] :
+       std::vector<std::pair<std::string, std::string>>{{"script", "not a trace"},
+                                                        {"none", "No such file"},
+                                                        {"bin", "Is a directory"},
+                                                        {"idle", "no launch"},
+                                                        {"cut --device 1", "no launch on GPU 1"}}) {
+    CHECK(exit_status("spillway replay " + arguments) == 1);
+    CHECK_THAT(err, ContainsSubstring(message));
+    CHECK(out.empty());
+  }
 }
 
 }  // namespace spillway

@@ -148,6 +148,19 @@ TEST_CASE("stored pointers: a kernel's verdict stands until something may have w
   CHECK_FALSE(stored.seen_by(1).has_value());
 }
 
+TEST_CASE("reach: what a region keeps for each kernel is bounded") {
+  PageTable table;
+  table.residency.budget = kGiB;
+  Region& region = add_region(table, kGiB, 1);
+  for (std::uint64_t kernel = 1; kernel <= kMostKernelsKept + 1; ++kernel) {
+    Flight flight;
+    find_reach(table, {.kernel = kernel, .pointers = {kGiB}}, flight);
+    region.stored.scanned(kernel, {nullptr, nullptr}, false);
+  }
+  CHECK(region.given_to.size() == 1);
+  CHECK_FALSE(region.stored.seen_by(1).has_value());
+}
+
 TEST_CASE("foreign memory: only addresses inside a live range count") {
   ForeignMemory foreign;
   foreign.add({1000, 100});

@@ -3,21 +3,21 @@
 #include "policy/kernel_costs.hpp"
 #include "policy/sequence.hpp"
 #include "tests/catch.hpp"
-#include "tests/unit/model_machine.hpp"
+#include "tests/unit/modelled_program.hpp"
 
 namespace spillway::test {
 namespace {
 
-using Launch = ModelMachine::Launch;
+using Launch = ModelledProgram::Launch;
 
 constexpr Bytes kWeightBytes = 128 * kMiB;
 constexpr int kWeights = 64;
 constexpr Bytes kBudget = 4 * kGiB;
 constexpr Bytes kExcess = kWeights * kWeightBytes - kBudget;
-constexpr double kLinkBound = static_cast<double>(kExcess) / ModelMachine::kLinkRate;
+constexpr double kLinkBound = static_cast<double>(kExcess) / ModelledProgram::kLinkRate;
 
 // Each weight is used once, between small launches that all look alike.
-std::vector<Launch> weight_loop(ModelMachine& machine, double seconds_a_weight) {
+std::vector<Launch> weight_loop(ModelledProgram& machine, double seconds_a_weight) {
   const auto* scratch = machine.allocate(2 * kMiB);
   std::vector<Launch> loop;
   for (int i = 0; i < kWeights; ++i) {
@@ -27,9 +27,46 @@ std::vector<Launch> weight_loop(ModelMachine& machine, double seconds_a_weight) 
   return loop;
 }
 
-ModelMachine::Turn steady_turn(ModelMachine& machine, const std::vector<Launch>& loop, int turns) {
+ModelMachine::Totals steady_turn(ModelledProgram& machine, const std::vector<Launch>& loop,
+                                 int turns) {
   for (int i = 1; i < turns; ++i) machine.run(loop);
   return machine.run(loop);
+}
+
+// What `learned` fetches over what `lru` does, in the later half of some requests.
+template <typename MakeRequest>
+double fetched_over_lru(int requests, Bytes buffer_bytes, MakeRequest make_request) {
+  std::map<PolicyKind, double> fetched;
+  for (const PolicyKind kind : {PolicyKind::learned, PolicyKind::lru}) {
+    ModelledProgram machine(kind, 48 * buffer_bytes);
+    std::vector<const ModelledProgram::Buffer*> buffers(96);
+    for (auto& buffer : buffers) buffer = machine.allocate(buffer_bytes);
+    std::mt19937 random(requests);
+    for (int request = 0; request < requests; ++request) {
+      std::vector<Launch> launches;
+      for (const std::size_t index : make_request(random, request)) {
+        launches.push_back({1, {buffers[index]}, 1e-4, 2e-5});
+      }
+      const Bytes bytes = machine.run(launches).fetched;
+      if (request >= requests / 2) fetched[kind] += static_cast<double>(bytes);
+    }
+  }
+  return fetched[PolicyKind::learned] / fetched[PolicyKind::lru];
+}
+
+std::vector<std::size_t> passes_through(std::size_t first, std::size_t count, std::size_t passes) {
+  std::vector<std::size_t> buffers(count * passes);
+  for (std::size_t i = 0; i < buffers.size(); ++i) buffers[i] = first + i % count;
+  return buffers;
+}
+
+// Six layers of 16 experts, whose popularity follows Zipf's law.
+std::vector<std::size_t> through_experts(std::mt19937& random, int /*request*/) {
+  std::discrete_distribution<std::size_t> rank(16, 0, 16, [](double at) { return 1 / at; });
+  std::vector<std::size_t> buffers;
+  for (std::size_t layer = 0; layer < 6; ++layer)
+    buffers.push_back(16 * layer + (rank(random) + 5 * layer) % 16);
+  return buffers;
 }
 
 // Steps that each use the page of their own number.
@@ -49,12 +86,12 @@ class Steps {
 }  // namespace
 
 TEST_CASE("policy: first fit moves nothing") {
-  ModelMachine machine(PolicyKind::first_fit, kBudget);
+  ModelledProgram machine(PolicyKind::first_fit, kBudget);
   CHECK(steady_turn(machine, weight_loop(machine, 1e-4), 3).fetched == 0);
 }
 
 TEST_CASE("policy: lru misses every weight of a loop larger than memory") {
-  ModelMachine machine(PolicyKind::lru, kBudget);
+  ModelledProgram machine(PolicyKind::lru, kBudget);
   const auto turn = steady_turn(machine, weight_loop(machine, 1e-4), 3);
   CHECK(turn.fetched == kWeights * kWeightBytes);
   CHECK(turn.prefetched == 0);
@@ -62,7 +99,7 @@ TEST_CASE("policy: lru misses every weight of a loop larger than memory") {
 }
 
 TEST_CASE("policy: learned hides the moves of a compute-bound loop") {
-  ModelMachine machine(PolicyKind::learned, kBudget);
+  ModelledProgram machine(PolicyKind::learned, kBudget);
   const auto turn = steady_turn(machine, weight_loop(machine, 5e-3), 4);
   CHECK(turn.seconds < 1.03 * kWeights * 5e-3);
   CHECK(turn.fetched < kExcess + kExcess / 4);
@@ -70,16 +107,16 @@ TEST_CASE("policy: learned hides the moves of a compute-bound loop") {
 }
 
 TEST_CASE("policy: learned keeps the link busy in a link-bound loop") {
-  ModelMachine machine(PolicyKind::learned, kBudget);
+  ModelledProgram machine(PolicyKind::learned, kBudget);
   const auto turn = steady_turn(machine, weight_loop(machine, 6e-5), 30);
   CHECK(turn.seconds < 1.15 * kLinkBound);
-  CHECK(turn.seconds * ModelMachine::kLinkRate < 1.03 * static_cast<double>(turn.fetched));
+  CHECK(turn.seconds * ModelledProgram::kLinkRate < 1.03 * static_cast<double>(turn.fetched));
   CHECK(turn.prefetched > turn.fetched / 10 * 9);
 }
 
 TEST_CASE("policy: learned leaves a sparsely read table on the host, unless that proves slow") {
   const double times_read_in_place = GENERATE(0.001, 40.0);
-  ModelMachine machine(PolicyKind::learned, kBudget);
+  ModelledProgram machine(PolicyKind::learned, kBudget);
   const auto* table = machine.allocate(512 * kMiB);
   std::vector<Launch> loop = weight_loop(machine, 5e-3);
   loop.push_back({3, {table}, 5e-6, 1e-4, times_read_in_place});
@@ -88,8 +125,18 @@ TEST_CASE("policy: learned leaves a sparsely read table on the host, unless that
   if (times_read_in_place < 1) CHECK_FALSE(machine.is_resident(table));
 }
 
+TEST_CASE("policy: a sparse read that would hold the GPU for long is not left in place") {
+  const auto policy = make_policy(PolicyKind::learned);
+  policy->added(PageId{0});
+  const Use use{.kernel = 1, .extents = {{kGiB, 8 * kGiB, 1}}, .pages = {PageId{0}}};
+  const double link_rate = GENERATE(50e9, 6e9);
+  // At most a gigabyte of the eight.
+  policy->timed({.key = policy->used(use).timing_key, .seconds = 1e-3}, {link_rate, 1e12});
+  CHECK(policy->used(use).move.empty() == (link_rate == 50e9));
+}
+
 TEST_CASE("policy: many sparse reads of one table add up to keeping it") {
-  ModelMachine machine(PolicyKind::learned, kBudget);
+  ModelledProgram machine(PolicyKind::learned, kBudget);
   const auto* table = machine.allocate(512 * kMiB);
   std::vector<Launch> loop;
   for (const Launch& launch : weight_loop(machine, 5e-3)) {
@@ -103,8 +150,8 @@ TEST_CASE("policy: many sparse reads of one table add up to keeping it") {
 TEST_CASE("policy: random launches never take the device past its budget") {
   const PolicyKind kind = GENERATE(PolicyKind::lru, PolicyKind::learned);
   std::mt19937 random(GENERATE(1, 2, 3));
-  ModelMachine machine(kind, kGiB);
-  std::vector<const ModelMachine::Buffer*> buffers(30);
+  ModelledProgram machine(kind, kGiB);
+  std::vector<const ModelledProgram::Buffer*> buffers(30);
   for (auto& buffer : buffers) buffer = machine.allocate((1 + random() % 100) * 2 * kMiB);
   std::vector<Launch> launches(600);
   for (Launch& launch : launches) {
@@ -113,6 +160,59 @@ TEST_CASE("policy: random launches never take the device past its budget") {
   }
   CHECK(machine.run(launches).fetched > 0);
   CHECK(machine.peak_device_bytes() <= kGiB);
+}
+
+TEST_CASE("policy: learned keeps the popular experts") {
+  CHECK(fetched_over_lru(800, 16 * kMiB, through_experts) < 0.85);
+}
+
+TEST_CASE("policy: learned keeps the model that a request has begun") {
+  const auto request = [](std::mt19937& random, int) {
+    return passes_through(random() % 3 * 32, 32, 4);
+  };
+  CHECK(fetched_over_lru(80, 64 * kMiB, request) < 0.85);
+}
+
+TEST_CASE("policy: learned is no worse than lru where recency is all there is to know") {
+  const auto recent = [](std::mt19937& random, int request) {
+    static std::vector<std::size_t> by_recency;
+    if (request == 0) by_recency = passes_through(0, 96, 1);
+    const auto chosen = by_recency.begin() + std::geometric_distribution(0.04)(random) % 96;
+    std::rotate(by_recency.begin(), chosen, chosen + 1);
+    return std::vector{by_recency.front()};
+  };
+  const auto uniform = [](std::mt19937& random, int) {
+    return std::vector<std::size_t>{random() % 96};
+  };
+  CHECK(fetched_over_lru(8000, 16 * kMiB, recent) < 1.05);
+  CHECK(fetched_over_lru(4000, 16 * kMiB, uniform) < 1.05);
+}
+
+TEST_CASE("policy: learned follows a program that turns from random use to a loop") {
+  const auto request = [](std::mt19937& random, int number) {
+    return number < 390 ? through_experts(random, number)
+                        : passes_through(0, 96, number % 20 == 0 ? 1 : 0);
+  };
+  CHECK(fetched_over_lru(1000, 16 * kMiB, request) < 0.65);
+}
+
+TEST_CASE("sequence: a habit is what followed each time, and is likely if it did but the last") {
+  Steps steps(30);
+  for (const std::uint32_t after : {10, 10, 20}) {
+    for (const std::uint32_t step : {0U, 1U, 2U, after, after + 1})
+      steps.sequence.record(step, 2, 0, {PageId{step}});
+  }
+  steps.sequence.record(0, 2, 0, {PageId{0}});
+  const auto habit = [&](Sequence::Habit kind) {
+    std::vector<int> pages;
+    steps.sequence.walk_habit(kind, [&](PageId page, std::uint64_t) {
+      pages.push_back(static_cast<int>(page));
+      return pages.size() < 4;
+    });
+    return pages;
+  };
+  CHECK(habit(Sequence::Habit::sure) == std::vector{1, 2});
+  CHECK(habit(Sequence::Habit::likely) == std::vector{1, 2, 10, 11});
 }
 
 TEST_CASE("sequence: the second turn of a loop predicts each page's next use") {
@@ -137,6 +237,21 @@ TEST_CASE("sequence: a loop survives an extra launch and a missing one") {
   steps.record_range(23, 50);
   steps.record_range(51, 54);
   CHECK(steps.sequence.next_use(PageId{54}) == 0U);
+}
+
+TEST_CASE("sequence: a loop of inner loops is found in its second turn") {
+  Steps steps(21);
+  const auto inner_loops = [&](std::uint32_t count) {
+    for (std::uint32_t tile = 0; tile < count; ++tile) {
+      for (int pass = 0; pass < 64; ++pass)
+        steps.sequence.record(2 * tile + pass % 2, 1, 0, {PageId{tile}});
+    }
+  };
+  inner_loops(20);
+  CHECK(steps.sequence.period() == 2);
+  inner_loops(4);
+  CHECK(steps.sequence.period() == 20 * 64);
+  CHECK(steps.sequence.next_use(PageId{5}) == 64U);
 }
 
 TEST_CASE("sequence: a freed page's uses are not predicted for its successor") {

@@ -1,0 +1,68 @@
+#include "policy/regime.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace spillway {
+namespace {
+
+constexpr double kShareOfLru = 0.85;
+constexpr double kWeightOfUnforeseen = 4;
+// A loop's first turn cannot be foreseen, and must not count against it.
+constexpr std::uint64_t kReturnsWhileLearning = 2;
+
+}  // namespace
+
+void Regime::added(PageId page) {
+  if (notes_.contains(page)) drop_from_lru(page);
+  notes_.reset(page);
+}
+
+void Regime::evicted(PageId page, const Residency& residency) {
+  budget_ = residency.budget;
+  footprint_ = residency.device_bytes + residency.host_bytes;
+  // It was fetched ahead, and for nothing.
+  if (std::exchange(notes_[page].evicted, true) && is_loop_) {
+    add_doubt(static_cast<double>(residency.pages[page].bytes));
+  }
+}
+
+void Regime::used(PageId page, Bytes bytes, bool foreseen) {
+  const auto size = static_cast<double>(bytes);
+  const double fetched = std::exchange(notes_[page].evicted, false) ? size : 0;
+  const double fetched_by_lru = misses_in_lru(page, bytes) ? size : 0;
+  if (fetched != 0 && ++notes_[page].returns <= kReturnsWhileLearning) return;
+  if (is_loop_) {
+    add_doubt(fetched - (foreseen ? 1 : kShareOfLru) * fetched_by_lru);
+  } else {
+    add_doubt(foreseen ? fetched : -kWeightOfUnforeseen * fetched);
+  }
+}
+
+void Regime::add_doubt(double bytes) {
+  doubt_ = std::max(doubt_ + bytes, 0.0);
+  if (doubt_ <= static_cast<double>(footprint_)) return;
+  is_loop_ = !is_loop_;
+  doubt_ = 0;
+}
+
+bool Regime::misses_in_lru(PageId page, Bytes bytes) {
+  Notes& notes = notes_[page];
+  if (notes.in_lru) {
+    lru_.splice(lru_.end(), lru_, *notes.in_lru);
+    return false;
+  }
+  notes.in_lru = lru_.insert(lru_.end(), {page, bytes});
+  lru_bytes_ += bytes;
+  while (budget_ != 0 && lru_bytes_ > budget_) drop_from_lru(lru_.front().page);
+  return std::exchange(notes.ever_used, true);
+}
+
+void Regime::drop_from_lru(PageId page) {
+  if (const auto entry = std::exchange(notes_[page].in_lru, std::nullopt)) {
+    lru_bytes_ -= (*entry)->bytes;
+    lru_.erase(*entry);
+  }
+}
+
+}  // namespace spillway

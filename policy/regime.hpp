@@ -1,0 +1,49 @@
+// Decides whether the launches are worth treating as a loop.
+//
+// They are, until that has fetched more than it should by as much as the program has allocated. The
+// bar is a little under what LRU would have fetched, which a list kept on the side tells; on a real
+// loop LRU misses every time. They are again once as much has been fetched, nearly all foreseen.
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "policy/residency.hpp"
+
+namespace spillway {
+
+class Regime {
+ public:
+  void added(PageId page);
+  void evicted(PageId page, const Residency& residency);
+  // `foreseen` if the loop had predicted the launch.
+  void used(PageId page, Bytes bytes, bool foreseen);
+
+  [[nodiscard]] bool is_loop() const { return is_loop_; }
+
+ private:
+  struct Entry {
+    PageId page;
+    Bytes bytes;
+  };
+  struct Notes {
+    std::optional<std::list<Entry>::iterator> in_lru;
+    std::uint64_t returns = 0;
+    bool ever_used = false;
+    bool evicted = false;  // since its last use
+  };
+
+  bool misses_in_lru(PageId page, Bytes bytes);
+  void drop_from_lru(PageId page);
+  void add_doubt(double bytes);
+
+  PerPage<Notes> notes_;
+  std::list<Entry> lru_;  // oldest first
+  Bytes lru_bytes_ = 0;
+  Bytes budget_ = 0;     // zero until a page is evicted
+  Bytes footprint_ = 0;  // likewise
+  bool is_loop_ = true;
+  double doubt_ = 0;  // in the present answer
+};
+
+}  // namespace spillway

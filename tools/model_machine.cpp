@@ -1,0 +1,230 @@
+#include "tools/model_machine.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace spillway {
+namespace {
+
+// Measured on an H100 with driver 580.
+constexpr double kLaunchSeconds = 3e-6;
+constexpr double kGateSeconds = 15e-6;
+constexpr double kMoveSeconds = 1e-4;  // a fingerprint, and a device frame's mapping
+constexpr double kFrameRate = 5e9;
+constexpr double kHostMappingRate = 110e9;
+constexpr double kHostUnmappingRate = 390e9;
+constexpr double kDuplexGain = 1.25;  // both directions together, over one alone
+
+double occupy(double& free_at, double from, double bytes, double rate) {
+  return free_at = std::max(free_at, from) + bytes / rate;
+}
+
+double size_of(const PageState& page) { return static_cast<double>(page.bytes); }
+
+}  // namespace
+
+ModelMachine::Totals ModelMachine::Totals::operator-(const Totals& earlier) const {
+  return {seconds - earlier.seconds, fetched - earlier.fetched, prefetched - earlier.prefetched,
+          written_back - earlier.written_back, read_in_place - earlier.read_in_place};
+}
+
+ModelMachine::ModelMachine(PolicyKind kind, Residency& residency)
+    : residency_(residency),
+      policy_(make_policy(kind)),
+      request_{.fetch_slots = kFetchers, .evict_slots = kEvictors},
+      last_opaque_(-kSecondsOfOpaqueMemory) {
+  residency_.host_limit = ~Bytes{0} / 2;
+}
+
+ModelMachine::Totals ModelMachine::totals() const {
+  Totals totals = totals_;
+  totals.seconds = std::max(now_, gpu_free_);
+  return totals;
+}
+
+void ModelMachine::add(PageId id) {
+  PageState& page = residency_.pages[id];
+  page.blank = residency_.device_bytes + page.bytes > residency_.budget;
+  page.tier = page.blank ? Tier::host : Tier::device;
+  residency_.bytes_on(page.tier) += page.bytes;
+  peak_ = std::max(peak_, residency_.device_bytes);
+  notes_.reset(id);
+  policy_->added(id);
+  if (!page.blank) return;
+  paging_ = policy_->moves_pages();
+  if (!residency_.take_spare_frame(page.bytes)) {
+    pass_time(occupy(frames_free_, now_, size_of(page), kFrameRate));
+  }
+}
+
+void ModelMachine::remove(PageId id) {
+  PageState& page = residency_.pages[id];
+  page.fixed = true;
+  while (page.moving || page.pins != 0) next_event();
+  residency_.bytes_on(page.tier) -= page.bytes;
+  if (page.tier == Tier::host || page.has_host_copy) ++residency_.spare_host_frames[page.bytes];
+  page.tier = Tier::none;
+}
+
+void ModelMachine::submit(const Launch& launch) {
+  think(kLaunchSeconds + (paging_ ? kGateSeconds : 0));
+  Advice advice;
+  if (paging_) {
+    advice = policy_->used(launch.use);
+    await(advice.move);
+  }
+  ++residency_.flights;
+  for (const PageId id : launch.reached) ++residency_.pages[id].pins;
+  if (launch.opaque) {
+    ++residency_.opaque_flights;
+    last_opaque_ = now_;
+  }
+  for (const PageId id : launch.reached) make_usable(id);
+  if (residency_.host_bytes != 0 && (launch.opaque || residency_.any_escaped)) {
+    residency_.pages.for_each([&](PageId id, const PageState& page) {
+      if (launch.opaque || page.escaped) make_usable(id);
+    });
+  }
+  run(launch, advice);
+}
+
+void ModelMachine::await(const std::vector<PageId>& pages) {
+  const auto done = [&] {
+    return std::ranges::all_of(pages, [&](PageId id) { return residency_.pages[id].is_settled(); });
+  };
+  if (done()) return;
+  request_.demand = pages;
+  for (const PageId id : pages) residency_.pages[id].demanded = true;
+  plan();
+  while (!done() && !events_.empty()) next_event();
+  for (const PageId id : pages) residency_.pages[id].demanded = false;
+  request_.demand = {};
+}
+
+void ModelMachine::make_usable(PageId id) {
+  PageState& page = residency_.pages[id];
+  while (page.moving) next_event();
+  if (page.tier != Tier::host) return;
+  if (!notes_[id].mapped) map_on_host(id);
+  pass_time(notes_[id].mapped_at);
+}
+
+void ModelMachine::map_on_host(PageId id) {
+  PageState& page = residency_.pages[id];
+  page.blank = false;
+  notes_[id].mapped = true;
+  notes_[id].mapped_at = occupy(mapping_free_, now_, size_of(page), kHostMappingRate);
+}
+
+void ModelMachine::run(const Launch& launch, const Advice& advice) {
+  double total = 0;
+  double on_host = 0;
+  Bytes fetched = 0;
+  for (const PageId id : launch.use.pages) {
+    const PageState& page = residency_.pages[id];
+    total += size_of(page);
+    if (page.tier == Tier::host) on_host += size_of(page);
+    fetched += residency_.note_use(id);
+  }
+  for (const PageId id : launch.written) notes_[id].changed = true;
+
+  const double start = std::max(gpu_free_, now_);
+  const double host_share = on_host / std::max(total, 1.0);
+  const double in_place = host_share * launch.in_place_bytes;
+  gpu_free_ = start + std::max(launch.seconds, in_place / residency_.rates.link);
+  // It takes its share of the link from whatever is fetched next.
+  if (in_place > 0) occupy(inbound_free_, now_, in_place, residency_.rates.link);
+  totals_.read_in_place += static_cast<Bytes>(in_place);
+
+  const Timing timing{advice.timing_key, gpu_free_ - start, host_share};
+  residency_.seconds_in_flight += advice.seconds;
+  events_.emplace(gpu_free_, [this, timing, fetched, pages = launch.reached, opaque = launch.opaque,
+                              expected = advice.seconds] {
+    for (const PageId id : pages) --residency_.pages[id].pins;
+    --residency_.flights;
+    if (opaque) --residency_.opaque_flights;
+    residency_.fetched_in_flight -= fetched;
+    residency_.seconds_in_flight -= expected;
+    if (timing.key != 0) policy_->timed(timing, residency_.rates);
+  });
+}
+
+void ModelMachine::pass_time(double until) {
+  while (!events_.empty() && events_.begin()->first <= until) next_event();
+  now_ = std::max(now_, until);
+}
+
+void ModelMachine::next_event() {
+  const auto event = events_.extract(events_.begin());
+  now_ = std::max(now_, event.key());
+  event.mapped()();
+  if (paging_) plan();
+}
+
+void ModelMachine::plan() {
+  std::map<Bytes, int> spares = residency_.spare_host_frames;
+  const Plan planned = plan_moves(*policy_, residency_, request_);
+  peak_ = std::max(peak_, residency_.device_bytes);
+  for (const Move& move : planned.moves) {
+    const PageState& page = residency_.pages[move.page];
+    if (move.to == Tier::device) {
+      fetch(move);
+    } else {
+      evict(move, page.has_host_copy || spares[page.bytes]-- > 0);
+    }
+  }
+  if (const Bytes bytes = planned.wanted_frame; bytes != 0 && frames_free_ <= now_) {
+    events_.emplace(occupy(frames_free_, now_, static_cast<double>(bytes), kFrameRate),
+                    [this, bytes] { ++residency_.spare_host_frames[bytes]; });
+  }
+}
+
+double ModelMachine::copy(double& free_at, double from, Bytes bytes) {
+  const double rate = residency_.rates.link;
+  const auto size = static_cast<double>(bytes);
+  const double start = std::max(free_at, from);
+  return free_at =
+             std::max(start + size / rate, occupy(duplex_free_, from, size, kDuplexGain * rate));
+}
+
+void ModelMachine::fetch(const Move& move) {
+  const PageState& page = residency_.pages[move.page];
+  const Notes& notes = notes_[move.page];
+  double end = now_;
+  if (notes.mapped) end = std::max(end, notes.mapped_at) + size_of(page) / kHostUnmappingRate;
+  if (!page.blank) {
+    end = copy(inbound_free_, end, page.bytes);
+    totals_.fetched += page.bytes;
+    if (move.reason != Reason::demand) totals_.prefetched += page.bytes;
+  }
+  --request_.fetch_slots;
+  events_.emplace(end + kMoveSeconds, [this, id = move.page] {
+    ++request_.fetch_slots;
+    residency_.end_move(id, true);
+    PageState& arrived = residency_.pages[id];
+    arrived.has_host_copy = !arrived.blank && notes_[id].rewrites < kRewritesToBeUsual;
+    if (!arrived.has_host_copy) ++residency_.spare_host_frames[arrived.bytes];
+    arrived.blank = notes_[id].changed = notes_[id].mapped = false;
+  });
+}
+
+void ModelMachine::evict(const Move& move, bool has_frame) {
+  const PageState& page = residency_.pages[move.page];
+  Notes& notes = notes_[move.page];
+  double end = now_ + kMoveSeconds;
+  if (!has_frame) end = occupy(frames_free_, end, size_of(page), kFrameRate);
+  if (notes.changed || !page.has_host_copy) {
+    end = copy(outbound_free_, end, page.bytes);
+    totals_.written_back += page.bytes;
+  }
+  notes.rewrites = notes.changed ? notes.rewrites + 1 : 0;
+  --request_.evict_slots;
+  events_.emplace(end, [this, move] {
+    ++request_.evict_slots;
+    residency_.end_move(move.page, true);
+    residency_.pages[move.page].has_host_copy = false;
+    if (!move.returns || now_ - last_opaque_ < kSecondsOfOpaqueMemory) map_on_host(move.page);
+  });
+}
+
+}  // namespace spillway
