@@ -33,6 +33,10 @@ CUresult allocate_in(Process& process, CUmemoryPool pool, CUstream stream, CUdev
     SPILLWAY_TRY(pager->allocating(
         bytes, [&] { return pager->pools().allocate(pool, stream, bytes, allocated); }));
     *address = allocated;
+    if (CallStacks& stacks = process.services.stacks; stacks.is_on()) {
+      process.services.log.record("pool_alloc",
+                                  {{"address", Hex{allocated}}, {"bytes", bytes}, stacks.here()});
+    }
     return CUDA_SUCCESS;
   }
   SPILLWAY_TRY(process.with_room(bytes, call));
@@ -74,6 +78,11 @@ CUresult free(Process& process, Real<PFN_cuMemFreeAsync_v11020> real, CUdevicept
   if (is_capturing(process, real.resolve(stream))) return CUDA_ERROR_INVALID_VALUE;
   const std::optional<Allocation> allocation = pager->allocator().withdraw(address);
   if (!allocation) return CUDA_ERROR_INVALID_VALUE;
+  // Beforehand, since another thread may be given the block the moment it is free.
+  if (process.services.stacks.is_on()) {
+    process.services.log.record("pool_free",
+                                {{"address", Hex{address}}, {"bytes", allocation->span.bytes}});
+  }
   const CUresult result = pager->pools().free(*allocation, real.resolve(stream));
   if (result != CUDA_SUCCESS) pager->allocator().restore(*allocation);
   return result;

@@ -6,7 +6,6 @@ namespace spillway {
 namespace {
 
 constexpr Bytes kAlignment = 512;  // the bare driver's
-constexpr Bytes kLargestPacked = kGranule / 2;
 
 bool is_packed(Bytes bytes) { return bytes <= kLargestPacked; }
 
@@ -77,8 +76,9 @@ void Allocator::set_aside(const Allocation& allocation) {
 void Allocator::set_aside_all(CUcontext context) {
   const std::lock_guard lock(list_mutex_);
   std::erase_if(allocations_, [&](const auto& entry) {
-    if (entry.second.context == context) set_aside_.push_back(entry.second);
-    return entry.second.context == context;
+    if (entry.second.context != context) return false;
+    set_aside_.emplace_back(entry.second).outlived_context = true;
+    return true;
   });
 }
 
@@ -92,7 +92,7 @@ void Allocator::release(const std::vector<Allocation>& allocations) {
   Lock lock(state_.mutex);
   for (const Allocation& allocation : allocations) {
     const DeviceAddress address = allocation.span.address;
-    placer_.note_free({address, allocation.capacity});
+    placer_.note_free({address, allocation.capacity}, allocation.outlived_context);
     if (is_packed(allocation.capacity)) {
       RangeAllocator& gaps = shared_pages_[allocation.context];
       gaps.add(address, round_up(allocation.capacity, kAlignment));

@@ -17,6 +17,7 @@ struct Allocation {
   CUmemoryPool pool;
   CUdevice device;
   std::uint64_t serial;
+  bool outlived_context = false;
 };
 
 // Thread-safe. Callers do not hold the state's lock.

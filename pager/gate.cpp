@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "pager/evidence.hpp"
+
 namespace spillway {
 namespace {
 
@@ -31,7 +33,7 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
   --state_.held_launches;
   last_release_ = Clock::now();
   const Clock::duration held = last_release_ - ticket.entered;
-  if (held > kShortestStall) state_.statistics.stall_seconds += seconds(held);
+  if (held > kShortestStall) note_stall(state_, work, seconds(held));
   return result;
 }
 
@@ -76,6 +78,7 @@ void Gate::await_pages(Lock& lock, std::span<const PageId> pages) {
 
 void Gate::await_moves(Lock& lock, std::span<const PageId> pages,
                        const std::function<bool()>& done) {
+  const Nvtx::Range range(state_.services.nvtx, "stall");
   Demand demand{pages};
   scheduler_.add(demand);
   const Clock::time_point start = Clock::now();

@@ -32,8 +32,8 @@ KernelArguments::Launch KernelArguments::read(CUfunction function, void** parame
   if (known == layouts_.end()) {
     lock.unlock();  // the query may load the kernel, and wait for the GPU to do so
     Layout layout = query(function);
+    layout.kernel = new_kernel(log_.is_on() ? name_of(function, layout) : nullptr);
     lock.lock();
-    layout.kernel = new_kernel();
     known = layouts_.emplace(function, std::move(layout)).first;
   }
   const Layout& layout = known->second;
@@ -50,7 +50,7 @@ KernelArguments::Launch KernelArguments::read(CUfunction function, void** parame
 // A launch takes a CUfunction or a CUkernel, and only the matching query knows it.
 KernelArguments::Layout KernelArguments::query(CUfunction function) const {
   for (const bool as_kernel : {false, true}) {
-    Layout layout;
+    Layout layout{.is_library_kernel = as_kernel};
     CUresult result = CUDA_SUCCESS;
     while (result == CUDA_SUCCESS) {
       const std::size_t index = layout.parameters.size();
@@ -66,6 +66,20 @@ KernelArguments::Layout KernelArguments::query(CUfunction function) const {
     if (layout.known) return layout;
   }
   return {};
+}
+
+const char* KernelArguments::name_of(CUfunction function, const Layout& layout) const {
+  const char* name = nullptr;
+  if (!layout.is_library_kernel && driver_.func_get_name(&name, function) == CUDA_SUCCESS)
+    return name;
+  const CUresult result = driver_.kernel_get_name(&name, reinterpret_cast<CUkernel>(function));
+  return result == CUDA_SUCCESS ? name : nullptr;
+}
+
+std::uint64_t KernelArguments::new_kernel(const char* name) {
+  const std::uint64_t kernel = ++kernels_;
+  if (name != nullptr) log_.record("kernel", {{"kernel", kernel}, {"name", log_.keep(name)}});
+  return kernel;
 }
 
 void KernelArguments::forget_all() {

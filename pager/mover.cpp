@@ -4,6 +4,8 @@
 #include <cmath>
 #include <thread>
 
+#include "pager/evidence.hpp"
+
 namespace spillway {
 namespace {
 
@@ -84,6 +86,7 @@ class Mover::Run {
     if (abandoned_) --state_.abandoned_moves;
     if (arrived) {
       report();
+      note_move(state_, move_, before_, copied_);
     } else {
       ++state_.statistics.failed_moves;
       state_.services.log.record(
@@ -242,6 +245,7 @@ class Mover::Run {
 };
 
 bool Mover::run(Lock& lock, const Move& move, int bench) {
+  const Nvtx::Range range = range_of(state_, move);
   Run run(*this, move, bench);
   CUresult result = CUDA_SUCCESS;
   {

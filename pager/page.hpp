@@ -22,8 +22,9 @@ struct Page {
   Clock::time_point unmapped_since;
   // Of its contents when it last crossed the link. Empty if unknown.
   std::vector<kernels::Fingerprint> fingerprints;
-  int rewrites = 0;  // evictions in a row that found it mostly changed
-  int holds = 0;     // from outside the gate; under the state's lock
+  int rewrites = 0;         // evictions in a row that found it mostly changed
+  bool prefetched = false;  // at its last fetch; under the state's lock
+  int holds = 0;            // from outside the gate; under the state's lock
 
   [[nodiscard]] DeviceAddress address() const { return addresses.empty() ? 0 : addresses[0]; }
   [[nodiscard]] bool is_mapped_at(DeviceAddress address) const;

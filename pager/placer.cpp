@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "pager/evidence.hpp"
 #include "support/message.hpp"
 
 namespace spillway {
@@ -53,6 +54,7 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   }
   if (result == CUDA_SUCCESS) {
     adopt(ids);
+    if (spills && address != 0) note_pages_on_host(state_, address, ids);
   } else {
     state_.table.condemn(ids, {address, address != 0 ? bytes : 0});
     state_.destroy_condemned(lock);
@@ -100,9 +102,11 @@ Bytes Placer::host_room() const {
 
 std::uint64_t Placer::note_allocation(Span span) {
   allocated_ += span.bytes;
-  state_.services.log.record(
-      "alloc",
-      {{"address", Hex{span.address}}, {"bytes", span.bytes}, {"device", state_.card.device}});
+  gauge_.set(allocated_);
+  state_.services.log.record("alloc", {{"address", Hex{span.address}},
+                                       {"bytes", span.bytes},
+                                       {"device", state_.card.device},
+                                       state_.services.stacks.here()});
   const std::lock_guard lock(state_.mutex);
   Statistics& totals = state_.statistics;
   ++totals.allocations;
@@ -110,9 +114,30 @@ std::uint64_t Placer::note_allocation(Span span) {
   return ++serial_;
 }
 
-void Placer::note_free(Span span) {
+void Placer::note_free(Span span, bool with_context) {
   allocated_ -= span.bytes;
-  state_.services.log.record("free", {{"address", Hex{span.address}}, {"bytes", span.bytes}});
+  gauge_.set(allocated_);
+  state_.services.log.record(
+      "free",
+      {{"address", Hex{span.address}}, {"bytes", span.bytes}, reason_for_free(with_context)});
+}
+
+Usage Placer::usage() {
+  const Bytes obtainable = state_.frames.held(Tier::host) + state_.services.host.obtainable();
+  Usage usage;
+  std::tie(usage.allocated, usage.swing) = gauge_.read();
+  const std::lock_guard lock(state_.mutex);
+  const Residency& residency = state_.residency;
+  usage.resident = minus_or_zero(residency.device_bytes, residency.arriving_bytes);
+  usage.on_host = minus_or_zero(residency.host_bytes, residency.leaving_bytes);
+  usage.unpaged = state_.unpaged_bytes;
+  usage.budget = residency.budget;
+  const Bytes all_tiers =
+      residency.budget +
+      minus_or_zero(std::min(residency.host_limit, obtainable), state_.card.spare_host);
+  usage.limit = std::min(state_.card.limit.value_or(all_tiers), all_tiers);
+  usage.totals = state_.statistics;
+  return usage;
 }
 
 Bytes Placer::free_bytes() {

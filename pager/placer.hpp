@@ -5,6 +5,7 @@
 #include <string>
 
 #include "pager/scheduler.hpp"
+#include "pager/usage.hpp"
 
 namespace spillway {
 
@@ -23,7 +24,10 @@ class Placer {
   CUresult take_addresses(Bytes bytes, DeviceAddress& address);
   // For a handle, the address is its value. Returns a number that no other allocation has.
   std::uint64_t note_allocation(Span span);
-  void note_free(Span span);
+  void note_free(Span span, bool with_context = false);
+
+  // Does not wait for an allocation under way. For one caller only, since it restarts the swing.
+  Usage usage();
 
   // And these take it.
   // Tells the user why the last request ran out of memory.
@@ -45,6 +49,7 @@ class Placer {
 
   std::mutex mutex_;
   Bytes allocated_ = 0;
+  Gauge gauge_;  // follows allocated_
   std::uint64_t serial_ = 0;
   std::string refusal_;
   bool told_of_refusal_ = false;

@@ -18,7 +18,9 @@ Process::Process(const Driver& functions, const Settings& settings)
                       {"driver", version},
                       {"policy", name_of(settings.policy)},
                       {"overlap", name_of(settings.overlap)},
-                      {"host_limit_bytes", services.host.limit()}});
+                      {"host_limit_bytes", services.host.limit()},
+                      {"program", services.program.c_str()}});
+  monitor_.start();
 }
 
 Pager* Process::pager_for(CUdevice device) const {
@@ -150,6 +152,7 @@ void Process::freeze() const {
 
 void Process::shut_down() {
   exiting_ = true;
+  monitor_.stop();
   Statistics totals;
   for (const auto& pager : pagers_) totals += pager->shut_down();
   services.trace.finish();

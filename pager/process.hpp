@@ -12,6 +12,7 @@
 #include "pager/ipc_imports.hpp"
 #include "pager/kernel_arguments.hpp"
 #include "pager/loaded_code.hpp"
+#include "pager/monitor.hpp"
 #include "pager/pager.hpp"
 
 namespace spillway {
@@ -22,7 +23,7 @@ class Process {
 
   Services services;
   const Driver& driver = services.driver;
-  KernelArguments kernel_arguments{driver};
+  KernelArguments kernel_arguments{driver, services.log};
   LoadedCode code{driver};
   GraphUses graphs;
   ForeignMemory foreign;
@@ -70,6 +71,7 @@ class Process {
   CUresult evict_and_retry(Bytes expected, const std::function<CUresult()>& call) const;
 
   std::vector<std::unique_ptr<Pager>> pagers_;
+  Monitor monitor_{services, pagers_};
   std::mutex mutex_;
   std::atomic<bool> exiting_ = false;
 };

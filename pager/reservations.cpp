@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "pager/evidence.hpp"
+
 namespace spillway {
 namespace {
 
@@ -65,6 +67,10 @@ CUresult Reservations::map(DeviceAddress address, HandleId id) {
   state_.recorder.write(trace::Kind::map, {address, handle->serial});
   state_.services.log.record(
       "map", {{"address", Hex{address}}, {"bytes", span.bytes}, {"handle", Hex{id}}});
+  if (state_.services.log.is_on()) {
+    const std::lock_guard lock(state_.mutex);
+    note_pages_on_host(state_, address, handle->pages);
+  }
   const std::lock_guard lock(list_mutex_);
   mappings_.emplace(address, mapping);
   return CUDA_SUCCESS;

@@ -36,6 +36,7 @@ const char* Scanner::scan(Lock& lock, const Work& work, std::span<Region* const>
   if (state_.flights.take_event(work.context, false, pending_.done) != CUDA_SUCCESS) {
     return kNotScanned;
   }
+  const Nvtx::Range range(state_.services.nvtx, "scan");
   const std::vector<Job> jobs = list_jobs(work.context, regions);
   CUresult result = CUDA_SUCCESS;
   {

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <atomic>
+#include <cerrno>
 
 #include "pager/captures.hpp"
 #include "pager/host_account.hpp"
 #include "pager/unpaged_account.hpp"
+#include "support/call_stacks.hpp"
 #include "support/event_log.hpp"
+#include "support/nvtx.hpp"
 #include "support/trace_file.hpp"
 
 namespace spillway {
@@ -25,10 +28,13 @@ struct Services {
 
   const Driver driver;
   const Settings settings;
+  const std::string program = program_invocation_short_name;
   EventLog log;
+  CallStacks stacks{settings, log};
+  const Nvtx nvtx;
   TraceFile trace;
   HostAccount host;
-  UnpagedAccount unpaged{log};
+  UnpagedAccount unpaged{log, stacks};
   Captures captures;
   Bypass bypass;
   std::atomic<bool> told_of_spill = false;

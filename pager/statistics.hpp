@@ -21,6 +21,8 @@ namespace spillway {
   X(fetched_bytes)           \
   X(prefetches)              \
   X(prefetched_bytes)        \
+  X(unused_prefetched_bytes) \
+  X(copied_in_bytes)         \
   X(failed_moves)            \
   X(timeouts)
 

@@ -4,11 +4,17 @@
 #include <map>
 #include <mutex>
 
+#include "support/call_stacks.hpp"
 #include "support/driver.hpp"
 #include "support/event_log.hpp"
 #include "support/units.hpp"
 
 namespace spillway {
+
+// Memory that ends with its context was never freed by the program.
+inline Field reason_for_free(bool with_context) {
+  return with_context ? Field{"reason", "context"} : Field{};
+}
 
 class UnpagedAccount {
  public:
@@ -21,7 +27,7 @@ class UnpagedAccount {
     CUcontext context = nullptr;  // that it ends with
   };
 
-  explicit UnpagedAccount(EventLog& log) : log_(log) {}
+  UnpagedAccount(EventLog& log, CallStacks& stacks) : log_(log), stacks_(stacks) {}
 
   // The key is its address or its handle.
   void add(std::uint64_t key, const Entry& entry);
@@ -32,9 +38,10 @@ class UnpagedAccount {
   [[nodiscard]] Bytes peak() const;
 
  private:
-  void take_off(std::uint64_t key, const Entry& entry);
+  void take_off(std::uint64_t key, const Entry& entry, bool with_context);
 
   EventLog& log_;
+  CallStacks& stacks_;
   mutable std::mutex mutex_;
   std::map<std::uint64_t, Entry> entries_;
   std::map<CUdevice, Bytes> by_device_;

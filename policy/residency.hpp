@@ -48,8 +48,9 @@ struct PageState {
   bool moving = false;
   bool blank = false;  // never mapped, so there is nothing to copy
   bool has_host_copy = false;
-  bool awaiting_use = false;  // fetched, and not used since
-  bool escaped = false;       // all work reaches it
+  bool awaiting_use = false;   // fetched, and not used since
+  bool leaves_unused = false;  // it was awaiting use when its move began
+  bool escaped = false;        // all work reaches it
   bool fixed = false;
   bool demanded = false;  // the launch that is being served needs it
 
@@ -97,6 +98,7 @@ struct Residency {
   void begin_move(PageId id) {
     PageState& page = pages[id];
     page.moving = true;
+    page.leaves_unused = page.awaiting_use;
     page.awaiting_use = page.tier == Tier::host;
     bytes_on(other(page.tier)) += page.bytes;
     (page.tier == Tier::device ? leaving_bytes : arriving_bytes) += page.bytes;

@@ -71,6 +71,8 @@ namespace spillway {
   X(func_load, cuFuncLoad)                                            \
   X(func_get_param_info, cuFuncGetParamInfo)                          \
   X(kernel_get_param_info, cuKernelGetParamInfo)                      \
+  X(func_get_name, cuFuncGetName)                                     \
+  X(kernel_get_name, cuKernelGetName)                                 \
   X(launch_kernel, cuLaunchKernel)
 
 struct Driver {

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <set>
 #include <system_error>
 #include <thread>
 #include <tuple>
@@ -15,13 +16,14 @@
 
 #include "support/file.hpp"
 #include "support/log_file.hpp"
+#include "support/log_recap.hpp"
 #include "support/message.hpp"
 #include "support/thread.hpp"
 
 namespace spillway {
 namespace {
 
-constexpr int kFormatVersion = 1;
+constexpr std::size_t kLongestText = 8192;
 constexpr std::chrono::milliseconds kFlushPeriod{100};
 
 struct Event {
@@ -75,17 +77,23 @@ class EventLog::State {
     thread_ = start_writer([this] { write_until_closed(); });
   }
 
-  void record(const char* name, std::initializer_list<Field> fields) {
+  bool record(const char* name, std::initializer_list<Field> fields) {
     const std::lock_guard lock(queue_mutex_);
-    if (closed_) return;
+    if (closed_) return false;
     if (queue_.size() == kQueueLength || fields.size() > kMostFields) {
       ++newly_dropped_;
-      return;
+      return false;
     }
     // Timed under the lock, so that time never runs backwards in the file.
     Event& event = queue_.emplace_back(Event{now(), name, fields.size(), {}});
     std::copy(fields.begin(), fields.end(), event.fields.begin());
     if (queue_.size() == kQueueLength / 4) wake_writer_.notify_one();
+    return true;
+  }
+
+  const char* keep(std::string_view text) {
+    const std::lock_guard lock(queue_mutex_);
+    return texts_.emplace(text.substr(0, kLongestText)).first->c_str();
   }
 
   void finish(std::vector<Field> fields) {
@@ -108,13 +116,18 @@ class EventLog::State {
     return to_seconds(std::chrono::steady_clock::now() - origin_);
   }
 
+  [[nodiscard]] Bytes part_limit() const {
+    const Bytes size = settings_.log_size;
+    return (settings_.log_is_last_run ? std::min(size, kLastRunLogSize) : size) / 2;
+  }
+
   void open_file(std::initializer_list<Field> fields) {
     const double unix_time =
         to_seconds(std::chrono::system_clock::now().time_since_epoch()) - now();
     const std::array<Field, 3> own{
-        {{"version", kFormatVersion}, {"pid", ::getpid()}, {"unix_time", unix_time}}};
+        {{"version", kLogVersion}, {"pid", ::getpid()}, {"unix_time", unix_time}}};
     start_fields_ = format_fields(own) + format_fields(fields);
-    file_ = std::make_unique<LogFile>("log", settings_.log, settings_.log_size / 2);
+    file_ = std::make_unique<LogFile>("log", settings_.log, part_limit());
     write_start_line(0);
   }
 
@@ -127,12 +140,14 @@ class EventLog::State {
     if (!file_->fits(line)) {
       file_->rotate();
       write_start_line(seconds);
+      for (const std::string& fact : recap_.lines(seconds, part_limit() / 2)) file_->append(fact);
     }
     file_->append(line);
   }
 
   void write_event(double seconds, const char* name, std::span<const Field> fields) {
     write_line(seconds, format_event(seconds, name, format_fields(fields)));
+    recap_.note(seconds, name, fields);
   }
 
   void write_queued() {
@@ -186,11 +201,13 @@ class EventLog::State {
   std::vector<Event> queue_;
   std::uint64_t newly_dropped_ = 0;
   bool closed_ = false;
+  std::set<std::string> texts_;
 
   // The writer thread's own, while it runs.
   std::unique_ptr<LogFile> file_;
   std::vector<Event> batch_;
   std::string start_fields_;
+  LogRecap recap_;
   int parts_ = 0;
   std::uint64_t dropped_ = 0;
 };
@@ -211,9 +228,13 @@ void EventLog::start(std::initializer_list<Field> fields) {
   if (is_active()) state_->start(fields);
 }
 
-void EventLog::record(const char* event, std::initializer_list<Field> fields) {
-  if (state_ != nullptr && state_->has_log() && is_active()) state_->record(event, fields);
+bool EventLog::is_on() const { return state_ != nullptr && state_->has_log() && is_active(); }
+
+bool EventLog::record(const char* event, std::initializer_list<Field> fields) {
+  return is_on() && state_->record(event, fields);
 }
+
+const char* EventLog::keep(std::string_view text) { return is_on() ? state_->keep(text) : ""; }
 
 void EventLog::finish(const std::vector<Field>& fields) {
   if (is_active()) state_->finish(fields);

@@ -6,12 +6,15 @@
 #include <cstddef>
 #include <initializer_list>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "support/log_field.hpp"
 #include "support/settings.hpp"
 
 namespace spillway {
+
+inline constexpr int kLogVersion = 1;
 
 // Every call is thread-safe, and does nothing in a forked child. With no log in the settings
 // there is no thread and no queue.
@@ -29,8 +32,12 @@ class EventLog {
   void start(std::initializer_list<Field> fields);
 
   // No I/O, formatting or allocation. An event that finds the queue full, or has more than
-  // kMostFields fields, is dropped and counted.
-  void record(const char* event, std::initializer_list<Field> fields);
+  // kMostFields fields, is dropped and counted. False if it will not be written.
+  bool record(const char* event, std::initializer_list<Field> fields);
+
+  [[nodiscard]] bool is_on() const;
+  // A copy that lasts as long as the log, for a field. Equal texts share one.
+  const char* keep(std::string_view text);
 
   // Writes what is queued, then the summary, which also goes to `spillway run`. Later calls of
   // any kind are ignored.

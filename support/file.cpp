@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <csignal>
 #include <cstring>
 
@@ -35,6 +36,30 @@ FileDescriptor::~FileDescriptor() {
   const int earlier_error = errno;
   ::close(number_);
   errno = earlier_error;
+}
+
+bool same_file(const struct stat& a, const struct stat& b) {
+  return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+bool refers_to(int descriptor, const struct stat& identity) {
+  struct stat status {};
+  return ::fstat(descriptor, &status) == 0 && same_file(status, identity);
+}
+
+FileDescriptor duplicate(int descriptor) {
+  return FileDescriptor(::fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+}
+
+FileDescriptor above_standard_streams(FileDescriptor file) {
+  if (file && file.get() <= STDERR_FILENO) return duplicate(file.get());
+  return file;
+}
+
+std::string absolute_path(const std::string& path) {
+  std::array<char, PATH_MAX> folder{};
+  if (path.starts_with('/') || ::getcwd(folder.data(), folder.size()) == nullptr) return path;
+  return folder.data() + ("/" + path);
 }
 
 std::optional<std::string> read_file(const std::string& path, Bytes most) {

@@ -1,6 +1,8 @@
 // File I/O that is safe inside someone else's process.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -28,6 +30,16 @@ class FileDescriptor {
  private:
   int number_ = -1;
 };
+
+bool same_file(const struct stat& a, const struct stat& b);
+bool refers_to(int descriptor, const struct stat& identity);
+
+// Never 0, 1 or 2: a program that started with one closed would print into our file.
+FileDescriptor duplicate(int descriptor);
+FileDescriptor above_standard_streams(FileDescriptor file);
+
+// Unchanged if the working folder is gone.
+std::string absolute_path(const std::string& path);
 
 // Empty on failure, with errno set; EFBIG if the file is longer than `most`.
 std::optional<std::string> read_file(const std::string& path, Bytes most = kMiB);

@@ -1,9 +1,10 @@
 #include "support/log_field.hpp"
 
 #include <cmath>
-#include <string_view>
 
 #include <fmt/format.h>
+
+#include "support/text.hpp"
 
 namespace spillway {
 namespace {
@@ -12,10 +13,17 @@ std::string json(std::integral auto number) { return fmt::format("{}", number); 
 std::string json(double number) { return std::isfinite(number) ? fmt::to_string(number) : "null"; }
 std::string json(Hex address) { return fmt::format("\"{:#x}\"", address.value); }
 
+std::string json(const Addresses* list) {
+  std::string text;
+  for (const std::uint64_t address : *list)
+    text.append(text.empty() ? "" : ",") += json(Hex{address});
+  return "[" + text + "]";
+}
+
 std::string json(const char* text) {
   if (text == nullptr) return "null";
   std::string quoted = "\"";
-  for (const char c : std::string_view(text)) {
+  for (const char c : to_valid_utf8(text)) {
     if (c == '"' || c == '\\') quoted += '\\';
     if (static_cast<unsigned char>(c) < ' ')
       quoted += fmt::format("\\u{:04x}", static_cast<int>(c));
@@ -30,6 +38,7 @@ std::string json(const char* text) {
 std::string format_fields(std::span<const Field> fields) {
   std::string text;
   for (const Field& field : fields) {
+    if (field.name[0] == '\0') continue;
     text.append(",").append(json(field.name)).append(":");
     text.append(std::visit([](auto value) { return json(value); }, field.value));
   }

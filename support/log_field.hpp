@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <variant>
+#include <vector>
 
 namespace spillway {
 
@@ -14,7 +15,9 @@ struct Hex {
   std::uint64_t value = 0;
 };
 
-// Holds pointers, not copies: the name and any text must have static lifetime.
+using Addresses = std::vector<std::uint64_t>;
+
+// Holds pointers, not copies: what they lead to must outlive the log. One with no name is left out.
 struct Field {
   Field() = default;
   template <std::signed_integral Number>
@@ -25,9 +28,10 @@ struct Field {
   Field(const char* key, bool flag) : name(key), value(flag) {}
   Field(const char* key, const char* text) : name(key), value(text) {}
   Field(const char* key, Hex address) : name(key), value(address) {}
+  Field(const char* key, const Addresses* list) : name(key), value(list) {}
 
   const char* name = "";
-  std::variant<std::int64_t, std::uint64_t, double, bool, const char*, Hex> value;
+  std::variant<std::int64_t, std::uint64_t, double, bool, const char*, Hex, const Addresses*> value;
 };
 
 // `,"name":value` for each field.

@@ -22,26 +22,10 @@ namespace {
 
 constexpr int kMostNamesTried = 100;
 
-bool same_file(const struct stat& a, const struct stat& b) {
-  return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
-bool refers_to(int descriptor, const struct stat& identity) {
-  struct stat status {};
-  return ::fstat(descriptor, &status) == 0 && same_file(status, identity);
-}
-
-// Never 0, 1 or 2: a program that started with one closed would print into the log.
-FileDescriptor duplicate(int descriptor) {
-  return FileDescriptor(::fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
-}
-
 // O_NONBLOCK, or a FIFO with no reader would hold the program here.
 FileDescriptor open_for_append(const std::string& path, int more_flags = 0) {
   constexpr int kFlags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-  FileDescriptor file(::open(path.c_str(), kFlags | more_flags, 0666));
-  if (file && file.get() <= STDERR_FILENO) return duplicate(file.get());
-  return file;
+  return above_standard_streams(FileDescriptor(::open(path.c_str(), kFlags | more_flags, 0666)));
 }
 
 }  // namespace

@@ -28,6 +28,11 @@ const char* name_of(Overlap overlap);
 
 // Set by `spillway run`: a file to which each process appends its summary line.
 inline constexpr const char* kSummaryVariable = "SPILLWAY_INTERNAL_SUMMARY";
+// Set by `spillway run`: the log's path if no setting says anything of it. That log is kept small.
+inline constexpr const char* kLastRunVariable = "SPILLWAY_INTERNAL_LOG";
+inline constexpr Bytes kLastRunLogSize = 32 * kMiB;
+
+inline constexpr const char* kAutomaticPath = "auto";
 
 struct Settings {
   std::vector<Size> vram{Size{}};  // percent of the card; one for all GPUs, or one each
@@ -41,10 +46,13 @@ struct Settings {
   std::string log;
   Bytes log_size = 256 * kMiB;
   std::string trace;
+  bool stacks = false;
+  std::string run_dir = kAutomaticPath;
   bool quiet = false;
   bool disable = false;
   std::string config;        // read in place of the user's file
   std::string summary_file;  // from kSummaryVariable; not a setting
+  bool log_is_last_run = false;
 
   // GPUs past the end of a list have no budget of their own.
   [[nodiscard]] Size vram_for(std::size_t device) const;

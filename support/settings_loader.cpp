@@ -51,6 +51,11 @@ class Loader {
     settings.log = expand_home(settings.log);
     settings.trace = expand_home(settings.trace);
     settings.config = expand_home(settings.config);
+    settings.run_dir = expand_home(settings.run_dir);
+    if (!loaded_.sources.contains("log")) {
+      settings.log = variable(kLastRunVariable);
+      settings.log_is_last_run = !settings.log.empty();
+    }
     settings.summary_file = variable(kSummaryVariable);
     if (settings.disable) loaded_.errors.clear();
     return std::move(loaded_);
@@ -90,7 +95,8 @@ class Loader {
   }
 
   void apply_variable(const std::string& name, std::string_view text) {
-    if (!name.starts_with(kVariablePrefix) || name == kSummaryVariable) return;
+    if (!name.starts_with(kVariablePrefix) || name == kSummaryVariable || name == kLastRunVariable)
+      return;
     if (name.starts_with("SPILLWAY_SIM_") || name.starts_with("SPILLWAY_TEST_")) return;
     // Scripts and compose files turn an unset variable into an empty one.
     if (trim(text).empty()) return;

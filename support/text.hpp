@@ -1,6 +1,7 @@
 // String helpers that ignore the locale, which belongs to the host program.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,11 @@ std::string_view trim(std::string_view text);
 std::string to_lower(std::string_view text);
 std::string to_upper(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+std::string to_hex(std::span<const unsigned char> bytes);
+
+// With U+FFFD in place of each byte that is not part of a well-formed character.
+std::string to_valid_utf8(std::string_view text);
 
 // Empty pieces are left out.
 std::vector<std::string_view> split(std::string_view text, char separator);

@@ -13,6 +13,9 @@ inline constexpr Bytes kMiB = 1024 * kKiB;
 inline constexpr Bytes kGiB = 1024 * kMiB;
 inline constexpr Bytes kTiB = 1024 * kGiB;
 
+// Allocations up to this size share pages.
+inline constexpr Bytes kLargestPacked = kMiB;
+
 constexpr Bytes round_up(Bytes value, Bytes unit) { return (value + unit - 1) / unit * unit; }
 constexpr Bytes round_down(Bytes value, Bytes unit) { return value / unit * unit; }
 constexpr Bytes minus_or_zero(Bytes value, Bytes taken) {
@@ -21,5 +24,7 @@ constexpr Bytes minus_or_zero(Bytes value, Bytes taken) {
 
 // For people: "512 MiB", "7.5 GiB".
 std::string format_bytes(Bytes bytes);
+// "250 us", "1.5 s", "12 min".
+std::string format_seconds(double seconds);
 
 }  // namespace spillway

@@ -22,6 +22,8 @@ std::vector<std::string> environment_for(const Child& child, const ScratchFolder
   Variables variables = child.variables;
   // The user's own settings must not reach a test.
   variables.emplace("XDG_CONFIG_HOME", scratch.path("config"));
+  variables.emplace("XDG_STATE_HOME", scratch.path("state"));
+  variables.emplace("SPILLWAY_RUN_DIR", scratch.path("run"));
   if (variables.contains("LD_PRELOAD")) variables.emplace("SPILLWAY_LOG", scratch.path("log"));
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;
