@@ -23,12 +23,14 @@ SUPPORT_OBJECTS := $(call objects,support/*.cpp)
 POLICY_OBJECTS := $(call objects,policy/*.cpp)
 PAGER_OBJECTS := $(call objects,pager/*.cpp kernels/*.S)
 INTERPOSE_OBJECTS := $(call objects,interpose/*.cpp interpose/*.S)
-TOOL_OBJECTS := $(call objects,tools/*.cpp)
+INSPECT_FOLDERS := $(addprefix tools/,output logs report live doctor)
+INSPECT_OBJECTS := $(INSPECT_FOLDERS:%=$(BUILD)/obj/%.o)
+TOOL_OBJECTS := $(call objects,tools/*.cpp) $(INSPECT_OBJECTS)
 
 .PHONY: all clean
 .DELETE_ON_ERROR:
 .SECONDARY:
-all: $(BUILD)/libspillway.so $(BUILD)/spillway $(BUILD)/sim/libcuda.so.1
+all: $(BUILD)/libspillway.so $(BUILD)/spillway $(BUILD)/libspillway-http.so $(BUILD)/sim/libcuda.so.1
 
 clean:
 	rm -rf $(BUILD)
@@ -36,6 +38,14 @@ clean:
 $(BUILD)/obj/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) -MMD -MP -c $< -o $@
+
+# Compiles the sources as one unit, which parses the headers once.
+COMPILE_TOGETHER = mkdir -p $(@D) && printf '\#include "%s"\n' $(wildcard $(filter %.cpp,$^)) >$(@:.o=.cc) && \
+	$(COMPILE) -MMD -MP -c $(@:.o=.cc) -o $@
+
+$(foreach folder,$(INSPECT_FOLDERS),$(eval $(BUILD)/obj/$(folder).o: $(wildcard $(folder)/*.cpp)))
+$(INSPECT_OBJECTS):
+	$(COMPILE_TOGETHER) -Wno-subobject-linkage
 
 $(BUILD)/obj/%.o: %.S
 	@mkdir -p $(@D)
@@ -63,7 +73,12 @@ $(BUILD)/libspillway.so: $(INTERPOSE_OBJECTS) $(PAGER_OBJECTS) $(POLICY_OBJECTS)
 	mv $@.new $@
 
 $(BUILD)/spillway: $(TOOL_OBJECTS) $(PAGER_OBJECTS) $(POLICY_OBJECTS) $(SUPPORT_OBJECTS)
-	$(LINK) $^ -o $@ -Wl,--gc-sections
+	$(LINK) $^ -o $@ -Wl,--gc-sections -ldl
+
+# Apart from the command, since a system's cpp-httplib brings OpenSSL and more with it.
+$(BUILD)/obj/tools/http/%.o: DEFINES += $(shell pkg-config --cflags cpp-httplib)
+$(BUILD)/libspillway-http.so: $(call objects,tools/http/*.cpp)
+	$(LINK) -shared $^ -o $@ -Wl,-z,defs $(shell pkg-config --libs cpp-httplib)
 
 -include tests/tests.mk
 -include tests/programs/programs.mk

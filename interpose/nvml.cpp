@@ -5,28 +5,14 @@
 
 #include "interpose/entry_points.hpp"
 #include "interpose/runtime.hpp"
+#include "support/nvml_abi.hpp"
 #include "support/settings_loader.hpp"
 #include "support/visible_devices.hpp"
 
 namespace spillway::nvml {
 namespace {
 
-// NVML's header is not part of every toolkit, and these are all that is needed of it.
-using Status = int;
 using Device = struct Opaque*;
-constexpr Status kSuccess = 0;
-constexpr Status kUninitialised = 1;
-constexpr unsigned kUuidBytes = 96;
-
-struct Memory {
-  unsigned long long total, free, used;
-};
-
-struct MemoryV2 {
-  unsigned version;
-  unsigned long long total, reserved, free, used;
-};
-constexpr unsigned kMemoryV2 = sizeof(MemoryV2) | 2U << 24U;
 
 template <typename... Arguments>
 Status call(const char* name, Arguments... arguments) {
@@ -62,8 +48,8 @@ std::optional<View> view_before_cuda(Device device, const std::string& uuid, Byt
 
 // Empty if the real figures stand.
 std::optional<View> view_of(Device device, Bytes total) noexcept try {
-  std::array<char, kUuidBytes> text{};
-  if (call("nvmlDeviceGetUUID", device, text.data(), kUuidBytes) != kSuccess) return std::nullopt;
+  std::array<char, kTextBytes> text{};
+  if (call("nvmlDeviceGetUUID", device, text.data(), kTextBytes) != kSuccess) return std::nullopt;
   const std::string uuid = text.data();
   const Process* process = active_process();
   if (process == nullptr) return view_before_cuda(device, uuid, total);

@@ -92,7 +92,7 @@ void Allocator::release(const std::vector<Allocation>& allocations) {
   Lock lock(state_.mutex);
   for (const Allocation& allocation : allocations) {
     const DeviceAddress address = allocation.span.address;
-    placer_.note_free({address, allocation.capacity}, allocation.outlived_context);
+    placer_.note_free({address, allocation.capacity}, reason_for_free(allocation.outlived_context));
     if (is_packed(allocation.capacity)) {
       RangeAllocator& gaps = shared_pages_[allocation.context];
       gaps.add(address, round_up(allocation.capacity, kAlignment));

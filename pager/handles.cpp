@@ -42,7 +42,7 @@ CUresult Handles::create(Bytes bytes, const CUmemAllocationProp& properties, Han
     handle->pages.assign(pages.begin(), pages.end());
   }));
   id = handle->id();
-  handle->serial = placer_.note_allocation({id, bytes});
+  handle->serial = placer_.note_allocation({id, bytes}, {"kind", "handle"});
   state_.recorder.write(trace::Kind::create, {handle->serial, bytes});
   const std::lock_guard lock(list_mutex_);
   handles_.emplace(id, handle);
@@ -74,7 +74,7 @@ CUresult Handles::release(HandleId id) {
 
 void Handles::destroy_if_unused(Handle& handle) {
   if (handle.references != 0 || !handle.mappings.empty()) return;
-  placer_.note_free({handle.id(), handle.bytes});
+  placer_.note_free({handle.id(), handle.bytes}, {"kind", "handle"});
   state_.recorder.write(trace::Kind::release, {handle.serial});
   {
     Lock lock(state_.mutex);

@@ -100,12 +100,13 @@ Bytes Placer::host_room() const {
                        residency.host_bytes + state_.card.spare_host);
 }
 
-std::uint64_t Placer::note_allocation(Span span) {
+std::uint64_t Placer::note_allocation(Span span, Field kind) {
   allocated_ += span.bytes;
   gauge_.set(allocated_);
   state_.services.log.record("alloc", {{"address", Hex{span.address}},
                                        {"bytes", span.bytes},
                                        {"device", state_.card.device},
+                                       kind,
                                        state_.services.stacks.here()});
   const std::lock_guard lock(state_.mutex);
   Statistics& totals = state_.statistics;
@@ -114,12 +115,11 @@ std::uint64_t Placer::note_allocation(Span span) {
   return ++serial_;
 }
 
-void Placer::note_free(Span span, bool with_context) {
+void Placer::note_free(Span span, Field detail) {
   allocated_ -= span.bytes;
   gauge_.set(allocated_);
-  state_.services.log.record(
-      "free",
-      {{"address", Hex{span.address}}, {"bytes", span.bytes}, reason_for_free(with_context)});
+  state_.services.log.record("free",
+                             {{"address", Hex{span.address}}, {"bytes", span.bytes}, detail});
 }
 
 Usage Placer::usage() {

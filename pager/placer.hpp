@@ -23,8 +23,8 @@ class Placer {
                       const std::function<void(std::span<const PageId>)>& adopt);
   CUresult take_addresses(Bytes bytes, DeviceAddress& address);
   // For a handle, the address is its value. Returns a number that no other allocation has.
-  std::uint64_t note_allocation(Span span);
-  void note_free(Span span, bool with_context = false);
+  std::uint64_t note_allocation(Span span, Field kind = {});
+  void note_free(Span span, Field detail);
 
   // Does not wait for an allocation under way. For one caller only, since it restarts the swing.
   Usage usage();

@@ -125,6 +125,10 @@ HostMemory read_host_memory(const std::string& root) {
 
 }  // namespace
 
+Bytes installed_host_memory(const std::string& root) {
+  return number_after(text_of(root + "/proc/meminfo"), "MemTotal:") * kKiB;
+}
+
 Bytes total_host_memory(const std::string& root) { return read_host_memory(root).total; }
 Bytes available_host_memory(const std::string& root) { return read_host_memory(root).available; }
 

@@ -10,10 +10,6 @@ $(BUILD)/tests/unit: $(UNIT_OBJECTS) $(CATCH_MAIN) $(SUPPORT_OBJECTS) $(POLICY_O
 	@mkdir -p $(@D)
 	$(LINK) $^ -o $@ $(CATCH_LIBS) -ldl
 
-# Compiles the sources as one unit, which parses the headers once.
-COMPILE_TOGETHER = mkdir -p $(@D) && printf '\#include "%s"\n' $(wildcard $(filter %.cpp,$^)) >$(@:.o=.cc) && \
-	$(COMPILE) -MMD -MP -c $(@:.o=.cc) -o $@
-
 SIM := $(BUILD)/sim/libcuda.so.1
 OLD_SIM := $(BUILD)/sim/old/libcuda.so.1
 SIM_NVML := $(BUILD)/sim/libnvidia-ml.so.1
@@ -76,6 +72,14 @@ $(BUILD)/tests/libfailing_driver.so: $(addprefix tests/driver/preload/failing_dr
 $(BUILD)/tests/dlsym_probe: tests/loading/dlsym_probe.cpp $(foreach n,1 2 3 4,$(BUILD)/tests/libchain$(n).so)
 	$(COMPILE) $< -o $@ -Wl,--no-as-needed,-rpath,'$$ORIGIN' -L$(@D) -lchain1 -lchain2 -ldl
 
+$(BUILD)/obj/tests/inspected/subject.o: CXXFLAGS = -O2 -g
+$(BUILD)/tests/subject: $(BUILD)/obj/tests/inspected/subject.o | $(SIM) $(BUILD)/demo/kernels.fatbin
+	$(LINK_TO_DRIVER)
+
+$(BUILD)/tests/libprofiler.so: tests/inspected/profiler.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) -shared $< -o $@
+
 $(BUILD)/tests/runtime_%: tests/driver/runtime_program.cu
 	@mkdir -p $(@D)
 	$(NVCC) -O2 -Wno-deprecated-gpu-targets --threads 0 $(GENCODE) -cudart $* $< -o $@
@@ -86,7 +90,7 @@ $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kern
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
 TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so)
-sim-tests: all sanitized-tests $(TEST_AIDS)
+sim-tests: all sanitized-tests $(TEST_AIDS) $(BUILD)/tests/subject $(BUILD)/tests/libprofiler.so
 gpu-tests: $(BUILD)/libspillway.so $(BUILD)/spillway $(TEST_AIDS) $(addprefix $(BUILD)/tests/,driver runtime_static runtime_shared)
 
 # Uses every core, unless the caller chose a number of jobs.

@@ -19,12 +19,6 @@
 namespace spillway {
 namespace {
 
-std::vector<char*> null_terminated(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
-  return pointers;
-}
-
 sigset_t awaited_signals() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -54,9 +48,7 @@ int forward_signals_until_exit(pid_t child, const sigset_t& signals) {
 
 [[noreturn]] void exec_or_exit(std::vector<std::string>& command, const TextByName& environment,
                                int failure_pipe) {
-  std::vector<std::string> variables;
-  for (const auto& [name, text] : environment)
-    variables.push_back(fmt::format("{}={}", name, text));
+  std::vector<std::string> variables = as_variables(environment);
   ::execvpe(command.front().c_str(), null_terminated(command).data(),
             null_terminated(variables).data());
   const int error = errno;
@@ -66,6 +58,19 @@ int forward_signals_until_exit(pid_t child, const sigset_t& signals) {
 }
 
 }  // namespace
+
+std::vector<char*> null_terminated(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  for (std::size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
+  return pointers;
+}
+
+std::vector<std::string> as_variables(const TextByName& environment) {
+  std::vector<std::string> variables;
+  for (const auto& [name, text] : environment)
+    variables.push_back(fmt::format("{}={}", name, text));
+  return variables;
+}
 
 ChildResult run_child(std::vector<std::string> command, const TextByName& environment) {
   std::array<int, 2> ends{};

@@ -14,6 +14,10 @@ struct ChildResult {
   int signal = 0;  // what killed it, if anything
 };
 
+// For exec.
+std::vector<char*> null_terminated(std::vector<std::string>& words);
+std::vector<std::string> as_variables(const TextByName& environment);
+
 // Passes signals on until the program ends. They stay blocked afterwards, so that a late one
 // cannot replace the program's status.
 ChildResult run_child(std::vector<std::string> command, const TextByName& environment);

@@ -15,6 +15,7 @@
 #include "support/text.hpp"
 #include "tools/config_command.hpp"
 #include "tools/exit_status.hpp"
+#include "tools/inspect_commands.hpp"
 #include "tools/replay_command.hpp"
 #include "tools/run_command.hpp"
 
@@ -89,11 +90,14 @@ int usage_error(std::string_view problem) {
   return kExitBadUsage;
 }
 
-std::string describe_unknown(const std::string& word) {
+std::string describe_unknown(const std::string& word, const CLI::App& app) {
   if (!word.starts_with('-')) return fmt::format("unexpected \"{}\"", word);
   const std::string flag = word.substr(0, word.find('='));
   Words flags;
   for (const SettingRow& row : settings_table()) flags.push_back(row.flag());
+  for (const CLI::App* command : app.get_subcommands())
+    for (const CLI::Option* option : command->get_options())
+      if (option->nonpositional()) flags.push_back(option->get_name());
   const std::string closest = closest_word(flag, flags);
   if (closest.empty()) return fmt::format("{} is not a flag", flag);
   if (closest == flag) return fmt::format("{} belongs after run or config", flag);
@@ -122,6 +126,7 @@ int run_command_line(Words words) {
   add_setting_flags(config, input.flags);
   ReplayRequest replay_request;
   const CLI::App& replay = add_replay(app, replay_request);
+  inspect::Commands inspecting(app, input);
 
   try {
     app.parse(Words(words.rbegin(), words.rend()));
@@ -131,10 +136,11 @@ int run_command_line(Words words) {
     return usage_error(error.what());
   }
   if (const Words unknown = app.remaining(true); !unknown.empty())
-    return usage_error(describe_unknown(unknown.front()));
+    return usage_error(describe_unknown(unknown.front(), app));
   if (replay.parsed()) return replay_trace(replay_request);
+  if (const std::optional<int> status = inspecting.run()) return *status;
   if (!run.parsed() && !config.parsed())
-    return usage_error("give a command: run, config or replay");
+    return usage_error("give a command, such as run, doctor, status or report");
   if (run.parsed() && program.empty()) return usage_error("run needs a program to run");
 
   const LoadedSettings loaded = load_settings(input);

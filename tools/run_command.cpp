@@ -15,6 +15,7 @@
 #include "support/settings_table.hpp"
 #include "support/text.hpp"
 #include "tools/child_process.hpp"
+#include "tools/logs/last_run.hpp"
 #include "tools/run_summary.hpp"
 
 namespace spillway {
@@ -55,21 +56,6 @@ void add_to_list(std::string& list, const std::string& entry) {
   list += list.empty() ? entry : ":" + entry;
 }
 
-void add_preload(TextByName& environment) {
-  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
-  const std::string name = "libspillway.so";
-  const std::string library = folder / name;
-  if (::access(library.c_str(), R_OK) != 0)
-    throw std::runtime_error(fmt::format("cannot read {}: {}; it belongs beside this command",
-                                         library, error_text(errno)));
-  if (library.find(':') != std::string::npos)
-    throw std::runtime_error("a path with a colon cannot be preloaded; move " + library);
-  // LD_PRELOAD splits at spaces; the search path does not.
-  const bool has_space = library.find(' ') != std::string::npos;
-  if (has_space) add_to_list(environment["LD_LIBRARY_PATH"], folder);
-  add_to_list(environment["LD_PRELOAD"], has_space ? name : library);
-}
-
 TextByName with_flags_as_variables(const SettingsInput& input, const Settings& settings) {
   TextByName environment = input.environment;
   for (const auto& [key, text] : input.flags)
@@ -91,14 +77,37 @@ ChildResult run_with_summary(const std::vector<std::string>& program, TextByName
   return result;
 }
 
+ChildResult run_and_keep_log(const std::vector<std::string>& program, TextByName environment,
+                             const Settings& settings) {
+  const inspect::LastRun last_run(environment,
+                                  settings.log.empty() ? "" : environment["SPILLWAY_LOG"]);
+  environment[kLastRunVariable] = last_run.log_pattern();
+  return settings.quiet ? run_child(program, environment) : run_with_summary(program, environment);
+}
+
 }  // namespace
+
+void add_preload(TextByName& environment) {
+  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  const std::string name = "libspillway.so";
+  const std::string library = folder / name;
+  if (::access(library.c_str(), R_OK) != 0)
+    throw std::runtime_error(fmt::format("cannot read {}: {}; it belongs beside this command",
+                                         library, error_text(errno)));
+  if (library.find(':') != std::string::npos)
+    throw std::runtime_error("a path with a colon cannot be preloaded; move " + library);
+  // LD_PRELOAD splits at spaces; the search path does not.
+  const bool has_space = library.find(' ') != std::string::npos;
+  if (has_space) add_to_list(environment["LD_LIBRARY_PATH"], folder);
+  add_to_list(environment["LD_PRELOAD"], has_space ? name : library);
+}
 
 int run_paged(const std::vector<std::string>& program, const SettingsInput& input,
               const Settings& settings) {
   TextByName environment = with_flags_as_variables(input, settings);
-  if (!settings.disable) add_preload(environment);
-  return end_like(settings.disable || settings.quiet ? run_child(program, environment)
-                                                     : run_with_summary(program, environment));
+  if (settings.disable) return end_like(run_child(program, environment));
+  add_preload(environment);
+  return end_like(run_and_keep_log(program, environment, settings));
 }
 
 }  // namespace spillway

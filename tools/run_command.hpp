@@ -8,6 +8,9 @@
 
 namespace spillway {
 
+// Adds the library beside this command. Throws if it cannot be preloaded.
+void add_preload(TextByName& environment);
+
 // Returns the program's exit status, or dies of its signal. Throws if it cannot be set up.
 int run_paged(const std::vector<std::string>& program, const SettingsInput& input,
               const Settings& settings);

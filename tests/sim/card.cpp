@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <optional>
 
 #include "tests/sim/identity.hpp"
 #include "tests/sim/options.hpp"
@@ -24,7 +25,7 @@ class Card {
     file_ = open(options().card_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     require(file_ >= 0, CUDA_ERROR_OPERATING_SYSTEM);
     const Turn turn(file_);
-    while (held_by_another(slot_)) slot_ += sizeof(Usage);
+    while (other_owner_of(slot_)) slot_ += sizeof(Usage);
     auto claim = slot_lock(slot_);
     require(fcntl(file_, F_SETLK, &claim) == 0 && publish(), CUDA_ERROR_OPERATING_SYSTEM);
   }
@@ -44,12 +45,19 @@ class Card {
 
   [[nodiscard]] std::uint64_t room(int device) const {
     std::uint64_t used = own_.at(device);
+    for (const auto& [pid, bytes] : others(device)) used += bytes;
+    return options().vram - std::min(used, options().vram);
+  }
+
+  [[nodiscard]] std::map<unsigned, std::uint64_t> others(int device) const {
+    std::map<unsigned, std::uint64_t> holders;
     Usage other{};
     for (off_t slot = 0; file_ >= 0 && pread(file_, &other, sizeof other, slot) > 0;
          slot += sizeof other) {
-      if (held_by_another(slot)) used += other.at(device);
+      const auto pid = other_owner_of(slot);
+      if (pid && other.at(device) != 0) holders[*pid] += other.at(device);
     }
-    return options().vram - std::min(used, options().vram);
+    return holders;
   }
 
  private:
@@ -65,9 +73,10 @@ class Card {
 
   static struct flock slot_lock(off_t slot) { return {F_WRLCK, SEEK_SET, slot, sizeof(Usage), 0}; }
 
-  [[nodiscard]] bool held_by_another(off_t slot) const {
+  [[nodiscard]] std::optional<pid_t> other_owner_of(off_t slot) const {
     auto probe = slot_lock(slot);
-    return fcntl(file_, F_GETLK, &probe) == 0 && probe.l_type != F_UNLCK;
+    if (fcntl(file_, F_GETLK, &probe) != 0 || probe.l_type == F_UNLCK) return std::nullopt;
+    return probe.l_pid;
   }
 
   bool publish() { return file_ < 0 || pwrite(file_, &own_, sizeof own_, slot_) == sizeof own_; }
@@ -96,5 +105,6 @@ Charge::~Charge() {
 
 std::uint64_t free_bytes(int device) { return free_bytes_on_card(visible_cards().at(device)); }
 std::uint64_t free_bytes_on_card(int card) { return the<Card>().room(card); }
+std::map<unsigned, std::uint64_t> other_holders_of(int card) { return the<Card>().others(card); }
 
 }  // namespace sim

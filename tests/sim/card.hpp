@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 
 namespace sim {
 
@@ -21,6 +22,7 @@ class Charge {
 };
 
 std::uint64_t free_bytes(int device);
-std::uint64_t free_bytes_on_card(int card);  // which may be hidden
+std::uint64_t free_bytes_on_card(int card);                    // which may be hidden
+std::map<unsigned, std::uint64_t> other_holders_of(int card);  // bytes by process id
 
 }  // namespace sim

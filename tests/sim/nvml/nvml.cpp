@@ -6,7 +6,9 @@
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "tests/sim/card.hpp"
 #include "tests/sim/control.hpp"
@@ -47,6 +49,17 @@ std::uint64_t free_on(const NvmlCard* card) {
   const auto bytes = reinterpret_cast<decltype(&spillway_sim_free_bytes)>(ask)(index_of(card));
   dlclose(driver);
   return bytes;
+}
+
+NvmlResult give_text(const std::string& text, char* out, unsigned capacity) {
+  if (text.size() >= capacity) return kNvmlInsufficientSize;
+  std::memcpy(out, text.c_str(), text.size() + 1);
+  return kNvmlSuccess;
+}
+
+bool is_partitioned_by(std::string_view way) {
+  const char* chosen = std::getenv("SPILLWAY_SIM_PARTITION");
+  return chosen != nullptr && chosen == way;
 }
 
 }  // namespace
@@ -92,10 +105,7 @@ NvmlResult nvmlDeviceGetIndex(NvmlCard* card, unsigned* index) {
 
 NvmlResult nvmlDeviceGetUUID(NvmlCard* card, char* uuid, unsigned capacity) {
   if (const NvmlResult refusal = check(card, uuid)) return refusal;
-  const std::string text = sim::uuid_text(index_of(card));
-  if (text.size() >= capacity) return kNvmlInsufficientSize;
-  std::memcpy(uuid, text.c_str(), text.size() + 1);
-  return kNvmlSuccess;
+  return give_text(sim::uuid_text(index_of(card)), uuid, capacity);
 }
 
 NvmlResult nvmlDeviceGetMemoryInfo(NvmlCard* card, NvmlMemory* memory) {
@@ -112,5 +122,45 @@ NvmlResult nvmlDeviceGetMemoryInfo_v2(NvmlCard* card, NvmlMemoryV2* memory) {
   const std::uint64_t usable = sim::options().vram;
   const std::uint64_t free = free_on(card);
   *memory = {kNvmlMemoryV2, usable + kReservedBytes, kReservedBytes, free, usable - free};
+  return kNvmlSuccess;
+}
+
+NvmlResult nvmlSystemGetDriverVersion(char* version, unsigned capacity) {
+  if (const NvmlResult refusal = check(version != nullptr)) return refusal;
+  return give_text("simulated", version, capacity);
+}
+
+NvmlResult nvmlDeviceGetName(NvmlCard* card, char* name, unsigned capacity) {
+  if (const NvmlResult refusal = check(card, name)) return refusal;
+  return give_text("Simulated GPU " + std::to_string(index_of(card)), name, capacity);
+}
+
+// As a real card does under MIG.
+NvmlResult nvmlDeviceGetUtilizationRates(NvmlCard* card, NvmlUtilization* rates) {
+  if (const NvmlResult refusal = check(card, rates)) return refusal;
+  *rates = {};
+  return is_partitioned_by("mig") ? kNvmlNotSupported : kNvmlSuccess;
+}
+
+NvmlResult nvmlDeviceGetMigMode(NvmlCard* card, unsigned* current, unsigned* pending) {
+  if (const NvmlResult refusal = check(card, pending != nullptr ? current : nullptr))
+    return refusal;
+  *current = *pending = is_partitioned_by("mig") ? 1 : 0;
+  return kNvmlSuccess;
+}
+
+NvmlResult nvmlDeviceGetVirtualizationMode(NvmlCard* card, unsigned* mode) {
+  if (const NvmlResult refusal = check(card, mode)) return refusal;
+  *mode = is_partitioned_by("vgpu") ? 2 : 0;
+  return kNvmlSuccess;
+}
+
+NvmlResult nvmlDeviceGetComputeRunningProcesses_v3(NvmlCard* card, unsigned* count,
+                                                   NvmlProcess* processes) {
+  if (const NvmlResult refusal = check(card, count)) return refusal;
+  const std::lock_guard held(sim::the<sim::DriverLock>().mutex);
+  const auto holders = sim::other_holders_of(index_of(card));
+  if (std::exchange(*count, holders.size()) < holders.size()) return kNvmlInsufficientSize;
+  for (const auto& [pid, bytes] : holders) *processes++ = {pid, bytes, ~0U, ~0U};
   return kNvmlSuccess;
 }

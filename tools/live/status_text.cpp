@@ -1,0 +1,110 @@
+#include <fmt/format.h>
+
+#include "tools/live/snapshot.hpp"
+#include "tools/output/json_writer.hpp"
+#include "tools/output/table.hpp"
+#include "tools/output/terminal.hpp"
+
+namespace spillway::inspect {
+namespace {
+
+constexpr double kSecondsUntilStale = 5;
+
+std::string size_text(std::optional<double> bytes, const char* suffix = "") {
+  return bytes ? format_bytes(static_cast<Bytes>(*bytes)) + suffix : "-";
+}
+
+std::string card_line(const NvmlGpu& card) {
+  if (!card.index) return paint(Style::bold, printable(card.uuid)) + "  not listed by NVML\n";
+  std::string line =
+      paint(Style::bold, fmt::format("GPU {}  {}", *card.index, printable(card.name)));
+  if (card.total && card.used)
+    line += fmt::format("  {} of {} used", format_bytes(*card.used), format_bytes(*card.total));
+  if (card.busy_share) line += fmt::format(", {} busy", format_percent(card.busy_share));
+  return line + "\n";
+}
+
+std::vector<std::string> paged_row(const ProcessStatus& process) {
+  return {std::to_string(process.pid),
+          shortened(printable(process.program), 20),
+          size_text(process.figure("allocated_bytes")),
+          size_text(process.figure("resident_bytes")),
+          size_text(process.figure("host_bytes")),
+          format_percent(process.figure("fragmentation")),
+          size_text(process.figure("in_bytes_per_second"), "/s"),
+          size_text(process.figure("out_bytes_per_second"), "/s"),
+          fmt::format("{} ({})", format_seconds(process.figure("stall_seconds").value_or(0)),
+                      format_percent(process.figure("stall_share"))),
+          format_percent(process.figure("prefetch_accuracy"))};
+}
+
+std::string remarks_on(const ProcessStatus& process) {
+  const std::string who = printable(
+      fmt::format("  {}{}{}", process.pid, process.program.empty() ? "" : " ", process.program));
+  std::string text;
+  if (process.state != ProcessStatus::State::paged) {
+    text = who + ": " + process.state_name();
+    if (const auto bytes = process.figure("device_bytes")) text += ", " + size_text(bytes);
+    return text + (process.note.empty() ? "\n" : " (" + process.note + ")\n");
+  }
+  if (!process.note.empty()) text += who + " is " + process.note + "\n";
+  if (const auto left = process.figure("seconds_to_limit"))
+    text += paint(Style::red,
+                  fmt::format("{} is growing by {}, and will reach its limit of {} in {}", who,
+                              size_text(process.figure("growth_bytes_per_second"), "/s"),
+                              size_text(process.figure("limit_bytes")), format_seconds(*left))) +
+            "\n";
+  if (const double age = process.figure("age_seconds").value_or(0); age > kSecondsUntilStale)
+    text += fmt::format("{} may be stopped: its figures are {} old\n", who, format_seconds(age));
+  return text;
+}
+
+}  // namespace
+
+std::string snapshot_as_text(const Snapshot& snapshot) {
+  if (snapshot.gpus.empty()) return "No GPU and no paged process was found.\n";
+  std::string text;
+  for (const GpuStatus& gpu : snapshot.gpus) {
+    Table table{.columns = {{"PID"},
+                            {"Program", true},
+                            {"Allocated"},
+                            {"Resident"},
+                            {"On host"},
+                            {"Frag"},
+                            {"In"},
+                            {"Out"},
+                            {"Stalled"},
+                            {"Prefetch"}}};
+    std::string remarks = gpu.processes.empty() ? "  no processes\n" : "";
+    for (const ProcessStatus& process : gpu.processes) {
+      if (process.state == ProcessStatus::State::paged) table.rows.push_back(paged_row(process));
+      remarks += remarks_on(process);
+    }
+    text += (text.empty() ? "" : "\n") + card_line(gpu.card);
+    text += (table.rows.empty() ? "" : table_as_text(table)) + remarks;
+  }
+  return text;
+}
+
+std::string snapshot_as_json(const Snapshot& snapshot) {
+  JsonWriter json;
+  json.objects("gpus", snapshot.gpus, [&](const GpuStatus& gpu) {
+    json.field("index", gpu.card.index);
+    json.field("uuid", gpu.card.uuid);
+    json.field("name", gpu.card.name);
+    json.field("total_bytes", gpu.card.total);
+    json.field("used_bytes", gpu.card.used);
+    json.field("busy_share", gpu.card.busy_share);
+    json.objects("processes", gpu.processes, [&](const ProcessStatus& process) {
+      json.field("pid", process.pid);
+      json.field("program", process.program);
+      json.field("state", process.state_name());
+      if (!process.note.empty()) json.field("note", process.note);
+      for (const auto& [name, value] : process.figures) json.field(name, value);
+    });
+  });
+  json.values("warnings", snapshot.caveats);
+  return json.finish();
+}
+
+}  // namespace spillway::inspect

@@ -1,0 +1,123 @@
+// What to change, most pressing first.
+
+#include <fmt/format.h>
+
+#include "tools/output/terminal.hpp"
+#include "tools/report/report.hpp"
+
+namespace spillway::inspect {
+namespace {
+
+constexpr Bytes kUsualHeadroom = 512 * kMiB;
+constexpr double kSlowLinkRate = 8e9;
+
+using Advice = std::vector<std::string>;
+
+std::string as_budget(Bytes bytes) {
+  if (bytes < 4 * kGiB) return fmt::format("{}M", round_up(bytes, kMiB) / kMiB);
+  return fmt::format("{}G", static_cast<double>(round_up(bytes, kGiB / 4)) / kGiB);
+}
+
+std::string where_to_find(const GpuReport& gpu) {
+  const Bytes needed = gpu.peak_pages + std::min(kUsualHeadroom, gpu.total / 16);
+  const Bytes others = minus_or_zero(gpu.other, gpu.unpaged);
+  if (needed + others <= gpu.total)
+    return fmt::format("The card has room for that: use --vram {}.", as_budget(gpu.peak_pages));
+  if (needed <= gpu.total && others > 2 * kUsualHeadroom)
+    return fmt::format(
+        "Contexts and other programs hold {} of the card; spillway status shows them.",
+        format_bytes(others));
+  return "This card cannot give that much, so use a larger one, or a smaller batch or model.";
+}
+
+void advise_on_memory(const Report& report, Advice& advice) {
+  for (const auto& [device, gpu] : report.gpus) {
+    if (gpu.shortfall == 0) continue;
+    const std::string which = report.gpus.size() > 1 ? fmt::format(" on GPU {}", device) : "";
+    const bool stalled = report.counted.stall_seconds > 0;
+    advice.push_back(fmt::format("{} more{} would {}. {}", format_bytes(gpu.shortfall), which,
+                                 stalled ? "end the stalls" : "hold everything",
+                                 where_to_find(gpu)));
+    const Bytes cycling = report.thrashing.peak_cycling;
+    if (cycling != 0 && cycling < gpu.shortfall / 2)
+      advice.back() += fmt::format(
+          " Only {} ever came back after an eviction, so that much may do.", format_bytes(cycling));
+    if (gpu.link_rate > 0 && gpu.link_rate < kSlowLinkRate)
+      advice.push_back(
+          fmt::format("Pages came{} at only {:.1f} GB/s; spillway doctor checks the link.", which,
+                      gpu.link_rate / 1e9));
+  }
+}
+
+void advise_on_failures(const Report& report, Advice& advice) {
+  for (const auto& [device, gpu] : report.gpus)
+    if (gpu.is_unpaged)
+      advice.push_back(fmt::format("GPU {} ran unpaged; spillway doctor says why.", device));
+  if (!report.gpu_error.empty())
+    advice.push_back(fmt::format(
+        "The GPU reported {}. If the program works without Spillway, try --overlap off.",
+        report.gpu_error));
+  if (report.refused)
+    advice.push_back(fmt::format(
+        "An allocation of {} was refused. Raise --limit or --host if they are set, or free RAM.",
+        format_bytes(*report.refused)));
+  if (report.was_growing)
+    advice.emplace_back(
+        "Memory kept growing towards the limit. Run with --stacks, and spillway leaks shows "
+        "where.");
+  if (report.counted.timeouts > 0)
+    advice.push_back(fmt::format(
+        "{} gave up waiting and read from the host, behind a long kernel or one that waits for "
+        "another; spillway log --event timeout shows when.",
+        counted(report.counted.timeouts, "launch")));
+  if (report.counted.failed_moves > 0)
+    advice.push_back(fmt::format("{} had to be undone; spillway log --event move_failed says why.",
+                                 counted(report.counted.failed_moves, "move")));
+}
+
+void advise_on_settings(const Report& report, Advice& advice) {
+  const std::string& policy = report.facts.policy;
+  const double stalled = report.counted.stall_seconds;
+  if (policy == "first-fit" && report.peak_on_host > 0)
+    advice.emplace_back(
+        "Under first-fit, what does not fit is read over the link at every use. "
+        "--policy learned moves what is reused.");
+  if (policy == "lru" && report.thrashing.refetched > report.counted.evicted_bytes / 2)
+    advice.emplace_back(
+        "Most of what lru evicted was needed again. On a loop, --policy learned "
+        "moves less, and fetches ahead.");
+  if (policy == "learned" && report.prefetch_accuracy().value_or(1) < 0.5)
+    advice.emplace_back(
+        "Most prefetches were evicted again unused, so the order of use is hard to "
+        "predict. Try --policy lru.");
+  if (report.facts.overlap == "off" && stalled > 0)
+    advice.emplace_back(
+        "With --overlap off, pages move only while the GPU is idle. Leave it out "
+        "unless the program disguises its pointers.");
+  else if (report.opaque_stall_seconds > stalled / 2)
+    advice.push_back(fmt::format(
+        "{} of the waiting was for opaque launches, during which no page moves. Graphs and "
+        "one-pool allocators cause that; turn them off if the program can.",
+        format_percent(report.opaque_stall_seconds / stalled)));
+  if (report.thrashing.is_found())
+    advice.emplace_back(
+        "To see what a little more memory would bring, run with --trace job.trace, and then "
+        "spillway replay job.trace --vram 60%,80%.");
+}
+
+}  // namespace
+
+std::vector<std::string> advice_for(const Report& report) {
+  Advice advice;
+  advise_on_failures(report, advice);
+  advise_on_memory(report, advice);
+  advise_on_settings(report, advice);
+  if (advice.empty())
+    advice.emplace_back(report.peak_on_host == 0 && report.counted.evictions == 0
+                            ? "Everything fitted on the GPU, so paging cost nothing."
+                            : "The allocations fit in the budget; pages left only to make room for "
+                              "the driver, or for gaps between small allocations.");
+  return advice;
+}
+
+}  // namespace spillway::inspect

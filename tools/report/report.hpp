@@ -1,0 +1,87 @@
+// What `spillway report` finds in a log. See docs/report.md.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pager/statistics.hpp"
+#include "tools/logs/log_reader.hpp"
+#include "tools/report/timeline.hpp"
+
+namespace spillway::inspect {
+
+struct GpuReport {
+  std::string uuid;
+  Bytes total = 0;
+  Bytes budget = 0;
+  Bytes unpaged = 0;     // the program's, which comes out of the budget
+  Bytes other = 0;       // all that the card holds but our frames
+  Bytes peak_pages = 0;  // the budget under which nothing would have spilled
+  Bytes shortfall = 0;   // the most by which pages exceeded the budget
+  double link_rate = 0;
+  bool is_unpaged = false;
+};
+
+struct CostlyAllocation {
+  Allocation allocation;
+  std::string site;  // empty without stacks
+};
+
+struct KernelCost {
+  std::string name;
+  std::uint64_t stalls = 0;
+  double seconds = 0;
+  double longest_seconds = 0;
+  Bytes fetched = 0;
+  std::string opaque;  // why it holds up all moves, if it does
+};
+
+struct Thrashing {
+  Bytes refetched = 0;
+  Bytes peak_cycling = 0;  // of the live allocations, what has come back at least once
+  std::uint64_t refetches = 0;
+  double seconds_away = 0;     // summed over the refetches
+  double refetch_seconds = 0;  // during which one was under way
+  double paging_seconds = 0;   // from the first move to the last
+  double stall_share = 0;      // of that
+
+  [[nodiscard]] bool is_found() const {
+    return stall_share > 0.5 && refetch_seconds > paging_seconds / 2;
+  }
+};
+
+struct Report {
+  LogFacts facts;
+  Statistics counted;  // from the events
+  std::optional<Statistics> summary;
+  Bytes peak_on_host = 0;
+  std::map<std::uint64_t, GpuReport> gpus;
+  std::vector<CostlyAllocation> allocations;  // the costliest first, like the kernels
+  std::vector<KernelCost> kernels;
+  double opaque_stall_seconds = 0;
+  Thrashing thrashing;
+  std::optional<Bytes> refused;  // the last allocation that ran out of memory
+  std::string gpu_error;
+  bool was_growing = false;
+  Timeline timeline;
+  Bytes cell_bytes = 0;
+  std::vector<std::string> advice;
+  std::vector<std::string> caveats;
+
+  // The share of prefetched bytes that were not evicted again unused.
+  [[nodiscard]] std::optional<double> prefetch_accuracy() const;
+  // Whether the events add up to the summary's bytes. Empty if there is no summary.
+  [[nodiscard]] std::optional<bool> matches_summary() const;
+};
+
+// `top` bounds the tables.
+Report make_report(const std::string& path, std::size_t top);
+std::vector<std::string> advice_for(const Report& report);
+
+std::string report_as_text(const Report& report);
+std::string report_as_json(const Report& report);
+std::string report_as_html(const Report& report);
+
+}  // namespace spillway::inspect

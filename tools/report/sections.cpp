@@ -1,0 +1,104 @@
+#include "tools/report/sections.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "tools/output/terminal.hpp"
+
+namespace spillway::inspect {
+namespace {
+
+Finding thrashing_finding(const Thrashing& thrashing) {
+  if (thrashing.refetches == 0) return {"Thrashing", "no", "nothing came back after an eviction"};
+  return {
+      "Thrashing", thrashing.is_found() ? "yes" : "no",
+      fmt::format(
+          "{} came back after an eviction, on average {} later", format_bytes(thrashing.refetched),
+          format_seconds(thrashing.seconds_away / static_cast<double>(thrashing.refetches)))};
+}
+
+Table allocation_table(const Report& report) {
+  Table table{
+      "Allocations that cost the most",
+      {{"#"}, {"Address", true}, {"Size"}, {"Evicted"}, {"Fetched"}, {"Copied"}, {"Move time"}}};
+  const bool has_sites =
+      std::ranges::any_of(report.allocations, [](const auto& one) { return !one.site.empty(); });
+  if (has_sites) table.columns.push_back({"Made by", true});
+  for (const auto& [one, site] : report.allocations) {
+    table.rows.push_back({std::to_string(one.number), fmt::format("{:#x}", one.address),
+                          format_bytes(one.bytes), format_bytes(one.evicted),
+                          format_bytes(one.fetched), format_bytes(one.copied),
+                          format_seconds(one.move_seconds)});
+    if (has_sites) table.rows.back().push_back(site);
+  }
+  return table;
+}
+
+Table kernel_table(const Report& report) {
+  Table table{"Kernels that waited the longest",
+              {{"Waited"}, {"Stalls"}, {"Longest"}, {"Fetched"}, {"Kernel", true}}};
+  for (const KernelCost& kernel : report.kernels)
+    table.rows.push_back(
+        {format_seconds(kernel.seconds), std::to_string(kernel.stalls),
+         format_seconds(kernel.longest_seconds), format_bytes(kernel.fetched),
+         (kernel.opaque.empty() ? "" : "[opaque: " + kernel.opaque + "] ") + kernel.name});
+  return table;
+}
+
+}  // namespace
+
+std::string headline_of(const Report& report) {
+  const LogFacts& facts = report.facts;
+  std::string text = fmt::format("{}, {}", facts.process(),
+                                 format_seconds(facts.last_seconds - facts.first_seconds));
+  return facts.policy.empty() ? text : text + ", policy " + facts.policy;
+}
+
+std::vector<Finding> findings_of(const Report& report) {
+  const Statistics& totals = report.counted;
+  Bytes budget = 0;
+  for (const auto& [device, gpu] : report.gpus) budget += gpu.budget;
+  std::vector<Finding> findings{
+      {"Allocated", format_bytes(totals.peak_allocated_bytes),
+       fmt::format("at the peak, under a budget of {}; up to {} on the host", format_bytes(budget),
+                   format_bytes(report.peak_on_host))}};
+  if (totals.evictions + totals.fetches + totals.prefetches == 0) return findings;
+  findings.insert(
+      findings.end(),
+      {{"Evicted", format_bytes(totals.evicted_bytes),
+        fmt::format("in {}; {} had to be written back", counted(totals.evictions, "move"),
+                    format_bytes(totals.written_back_bytes))},
+       {"Fetched", format_bytes(totals.fetched_bytes),
+        fmt::format("in {}, for launches that waited", counted(totals.fetches, "move"))},
+       {"Prefetched", format_bytes(totals.prefetched_bytes),
+        totals.prefetches == 0
+            ? "nothing was fetched ahead"
+            : fmt::format("in {}; accuracy {}", counted(totals.prefetches, "move"),
+                          format_percent(report.prefetch_accuracy()))},
+       {"Stalled", format_seconds(totals.stall_seconds),
+        fmt::format("{} of the time spent paging; the GPU may have been busy meanwhile",
+                    format_percent(report.thrashing.stall_share))},
+       thrashing_finding(report.thrashing)});
+  return findings;
+}
+
+std::vector<Table> tables_of(const Report& report) {
+  std::vector<Table> tables{allocation_table(report), kernel_table(report)};
+  std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });
+  return tables;
+}
+
+std::string report_as_text(const Report& report) {
+  std::string text = paint(Style::bold, printable(headline_of(report))) + "\n\n";
+  for (const auto& [label, figure, detail] : findings_of(report))
+    text += fmt::format("  {:<10} {}  {}\n", label,
+                        paint(Style::bold, fmt::format("{:>11}", figure)), detail);
+  text += "\n" + paint(Style::bold, "Advice") + "\n";
+  for (const std::string& advice : report.advice) text += "  - " + printable(advice) + "\n";
+  for (const Table& table : tables_of(report))
+    text += "\n" + paint(Style::bold, table.title) + "\n" + table_as_text(table);
+  return text;
+}
+
+}  // namespace spillway::inspect

@@ -1,0 +1,45 @@
+// A run as a bounded number of equal stretches of time. They double in length as the run goes on.
+#pragma once
+
+#include <vector>
+
+#include "tools/report/residency_map.hpp"
+
+namespace spillway::inspect {
+
+struct Levels {
+  Bytes allocated = 0;
+  Bytes on_host = 0;
+  Bytes budget = 0;
+};
+
+struct Stretch {
+  Levels levels;  // when the most was allocated
+  Bytes copied_in = 0;
+  Bytes copied_out = 0;
+  double stall_seconds = 0;
+  std::vector<Cell> cells;  // at its end
+};
+
+class Timeline {
+ public:
+  // Ends the stretches before `seconds`, during which things were as they are now.
+  void advance(double seconds, const Levels& levels, const ResidencyMap& map);
+  void note_levels(const Levels& levels);
+  void note_stall(double seconds);
+  Stretch& now() { return stretches_.back(); }
+
+  [[nodiscard]] const std::vector<Stretch>& stretches() const { return stretches_; }
+  [[nodiscard]] double first_seconds() const { return first_; }
+  [[nodiscard]] double stretch_seconds() const { return length_; }
+
+ private:
+  void halve();
+
+  std::vector<Stretch> stretches_;
+  double first_ = 0;
+  double latest_ = 0;
+  double length_ = 1e-4;
+};
+
+}  // namespace spillway::inspect
