@@ -1,7 +1,6 @@
 // One GPU's share of a process at one moment, as `spillway status` shows it.
 #pragma once
 
-#include <algorithm>
 #include <mutex>
 #include <utility>
 
@@ -16,7 +15,7 @@ class Gauge {
   void set(Bytes level) {
     const std::lock_guard lock(mutex_);
     level_ = level;
-    swing_ = {std::min(swing_.least, level), std::max(swing_.most, level)};
+    swing_ = swing_.with({level, level});
   }
 
   std::pair<Bytes, Swing> read() {

@@ -1,4 +1,4 @@
-.PHONY: packages bench bench-programs test-scripts lint lint-format lint-tidy lint-python lint-shell
+.PHONY: packages bench bench-programs bench-inspect test-scripts lint lint-format lint-tidy lint-python lint-shell
 
 packages:
 	@NVCC='$(NVCC)' scripts/setup.sh
@@ -12,8 +12,14 @@ bench-programs: $(BUILD)/demo/live_allocations $(BUILD)/demo/kernels.fatbin
 $(BUILD)/demo/live_allocations: $(BUILD)/obj/scripts/scaling/live_allocations.o | $(SIM)
 	$(LINK_TO_DRIVER)
 
+bench-inspect: all $(BUILD)/demo/allocation_cost $(BUILD)/demo/kernels.fatbin
+	$(PYTHON) scripts/bench_inspect.py --build $(BUILD) $(BENCH_FLAGS)
+
+$(BUILD)/demo/allocation_cost: $(BUILD)/obj/scripts/scaling/allocation_cost.o | $(SIM)
+	$(LINK_TO_DRIVER)
+
 test-scripts:
-	PYTHONPATH=scripts:tests/programs $(PYTHON) -m unittest discover -s tests/scripts
+	SPILLWAY_TEST_BUILD=$(BUILD) PYTHONPATH=scripts:tests/programs $(PYTHON) -m unittest discover -s tests/scripts
 
 # Every source file, committed or not. `make lint ONLY='pager tools'` narrows the C++ checks.
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard -- $(1)))

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, and checks for a CUDA toolkit.
-# Prints nothing when all is there. `--lint` adds the tools of `make lint`.
+# Prints nothing when all is there. `--lint` adds the tools of `make lint`. `--ci` also
+# adds Prometheus and Chromium, without which a few tests are skipped.
 set -euo pipefail
 
 # Each package, and a command or header that shows it is there, however it was installed.
@@ -13,6 +14,10 @@ needs=(
   "libtomlplusplus-dev=toml++/toml.h"
   "libcli11-dev=CLI/CLI.hpp"
   "nlohmann-json3-dev=nlohmann/json.hpp"
+  "rapidjson-dev=rapidjson/reader.h"
+  "libdw-dev=elfutils/libdwfl.h"
+  "libunwind-dev=libunwind.h"
+  "libcpp-httplib-dev=httplib.h"
   "catch2=catch2/catch.hpp catch2/catch_test_macros.hpp"
 )
 
@@ -83,11 +88,12 @@ check_cuda_toolkit() {
 
 case "$*" in
   "") ;;
-  --lint)
+  --lint | --ci)
     needs+=(clang-format=clang-format clang-tidy=clang-tidy shellcheck=shellcheck
       git=git python3-venv=ensurepip)
+    [ "$1" = --lint ] || needs+=(prometheus=prometheus chromium=chromium)
     ;;
-  *) fail "usage: $0 [--lint]" ;;
+  *) fail "usage: $0 [--lint | --ci]" ;;
 esac
 
 mapfile -t missing < <(missing_packages)

@@ -19,33 +19,31 @@ void Forecast::add(Swing swing) {
   if (samples_.size() > kPeriods * kSamplesPerPeriod.back()) samples_.pop_front();
 }
 
-double Forecast::rate_over(std::size_t period) const {
+Bytes Forecast::least_rise_in(std::size_t period) const {
   if (samples_.size() < kPeriods * period) return 0;
   auto sample = samples_.end() - static_cast<std::ptrdiff_t>(kPeriods * period);
-  std::array<Swing, kPeriods> swings;
-  for (std::size_t i = 0; i < kPeriods; ++i) {
-    Swing& swing = swings[i] = sample->swing;
-    for (std::size_t count = 0; count < period; ++count, ++sample) {
-      swing = {std::min(swing.least, sample->swing.least),
-               std::max(swing.most, sample->swing.most)};
-    }
-    const bool rose =
-        i == 0 || (swing.least > swings[i - 1].least && swing.most > swings[i - 1].most);
-    if (!rose || swing.most < std::prev(sample)->record) return 0;
+  Bytes rise = ~Bytes{0};
+  Swing before;
+  for (std::size_t i = 0; i < kPeriods && rise > 0; ++i) {
+    Swing swing = sample->swing;
+    for (std::size_t count = 0; count < period; ++count) swing = swing.with((sample++)->swing);
+    if (swing.most < std::prev(sample)->record) return 0;
+    if (i > 0) rise = std::min(rise, swing.rise_from(before));
+    before = swing;
   }
-  const Bytes rise =
-      std::min(swings.back().least - swings[0].least, swings.back().most - swings[0].most);
-  return static_cast<double>(rise) /
-         (kSecondsPerSample * static_cast<double>((kPeriods - 1) * period));
+  return rise;
 }
 
 std::optional<Growth> Forecast::growth(Bytes limit) const {
   Growth growth;
+  Bytes largest_rise = 0;
+  // The largest rise sets the rate, so that a steep tooth does not, and a sudden flood does.
   for (const std::size_t period : kSamplesPerPeriod) {
-    const double rate = rate_over(period);
-    if (rate == 0) continue;
-    if (growth.bytes_per_second == 0) growth.bytes_per_second = rate;
-    growth.seconds_seen = kSecondsPerSample * static_cast<double>(kPeriods * period);
+    const Bytes rise = least_rise_in(period);
+    if (rise <= largest_rise) continue;
+    largest_rise = rise;
+    const double seconds = kSecondsPerSample * static_cast<double>(period);
+    growth = {.bytes_per_second = static_cast<double>(rise) / seconds, .seconds_seen = kPeriods * seconds};
   }
   if (growth.bytes_per_second == 0) return std::nullopt;
   const Bytes peak = samples_.back().record;

@@ -5,6 +5,7 @@
 // period. Periods from seconds to minutes are tried, so that a slow leak shows too.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 
@@ -16,6 +17,14 @@ namespace spillway {
 struct Swing {
   Bytes least = 0;
   Bytes most = 0;
+
+  [[nodiscard]] Swing with(Swing other) const {
+    return {std::min(least, other.least), std::max(most, other.most)};
+  }
+  // Zero unless both ends rose.
+  [[nodiscard]] Bytes rise_from(Swing earlier) const {
+    return std::min(minus_or_zero(least, earlier.least), minus_or_zero(most, earlier.most));
+  }
 };
 
 struct Growth {
@@ -40,7 +49,7 @@ class Forecast {
   };
 
   // Zero unless it grew in each of the last periods of this many samples.
-  [[nodiscard]] double rate_over(std::size_t period) const;
+  [[nodiscard]] Bytes least_rise_in(std::size_t period) const;
 
   std::deque<Sample> samples_;
 };

@@ -6,7 +6,8 @@ $(UNIT_OBJECTS) $(CATCH_MAIN): CXXFLAGS = -O0 -g1
 $(CATCH_MAIN): SANITIZE_FLAGS =
 
 $(BUILD)/tests/unit: $(UNIT_OBJECTS) $(CATCH_MAIN) $(SUPPORT_OBJECTS) $(POLICY_OBJECTS) \
-		$(PAGER_OBJECTS) $(call objects,tools/model_machine.cpp tools/replay.cpp tools/trace_reader.cpp)
+		$(PAGER_OBJECTS) $(call objects,tools/model_machine.cpp tools/replay.cpp tools/trace_reader.cpp) \
+		$(INSPECT_OBJECTS) $(call objects,tools/child_process.cpp tools/run_*.cpp)
 	@mkdir -p $(@D)
 	$(LINK) $^ -o $@ $(CATCH_LIBS) -ldl
 
@@ -114,10 +115,11 @@ make_sanitized = CXXFLAGS='-O0 -g1' $(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/$(1)
 	INTERPOSE_OBJECTS='$(call together,$(1),interpose,interpose/*.S)' sanitized-tests
 ASAN_AND_UBSAN := address,undefined
 
+# The commands that inspect have one thread, so ThreadSanitizer's build takes them as they are.
 test: packages
 	$(MAKE) $(SUBMAKE_FLAGS) sim-tests
 	+$(call make_sanitized,asan,$(ASAN_AND_UBSAN))
-	+$(call make_sanitized,tsan,thread)
+	+$(call make_sanitized,tsan,thread) INSPECT_OBJECTS='$(INSPECT_OBJECTS)'
 	$(MAKE) --no-print-directory test-scripts
 	@tests/run.sh sim $(BUILD) $(BUILD)/asan $(BUILD)/tsan
 

@@ -17,10 +17,6 @@ constexpr std::size_t kLongestKind = 15;
 // Of the time from a site's first allocation to the log's end. Loading a model ends sooner.
 constexpr double kLeastShareGrowing = 2.0 / 3;
 
-Swing widest(Swing one, Swing other) {
-  return {std::min(one.least, other.least), std::max(one.most, other.most)};
-}
-
 void add_to(Leak& sum, const Leak& more) {
   sum.bytes += more.bytes;
   sum.count += more.count;
@@ -35,11 +31,11 @@ void LeakFinder::Site::add(Bytes bytes, double seconds) {
   if (totals_.allocations == 0) first_at_ = seconds;
   const Swing swing{totals_.bytes, totals_.bytes + bytes};
   if (totals_.allocations++ % allocations_per_swing_ != 0) {
-    swings_.back() = widest(swings_.back(), swing);
+    swings_.back() = swings_.back().with(swing);
   } else {
     if (swings_.size() == kMostSwings) {
       for (std::size_t i = 0; i < kMostSwings / 2; ++i)
-        swings_[i] = widest(swings_[2 * i], swings_[2 * i + 1]);
+        swings_[i] = swings_[2 * i].with(swings_[2 * i + 1]);
       swings_.resize(kMostSwings / 2);
       allocations_per_swing_ *= 2;
     }
@@ -63,8 +59,8 @@ bool LeakFinder::Site::has_risen_throughout() const {
     const std::size_t first = swings_.size() * quarter / kQuarters;
     Swing swing = swings_[first];
     for (std::size_t i = first; i < swings_.size() * (quarter + 1) / kQuarters; ++i)
-      swing = widest(swing, swings_[i]);
-    if (quarter > 0 && (swing.least <= before.least || swing.most <= before.most)) return false;
+      swing = swing.with(swings_[i]);
+    if (quarter > 0 && swing.rise_from(before) == 0) return false;
     before = swing;
   }
   return true;

@@ -67,6 +67,7 @@ bool is_cuda_allocator(const SourceFrame& frame) {
   const std::string library = std::filesystem::path(frame.module).filename();
   if (library.starts_with("libcuda.so") || library.starts_with("libcudart")) return true;
   std::string_view name = frame.function;
+  if (name.starts_with("libcudart_static_") || name.starts_with("__cudart")) return true;
   if (name.starts_with("cudaError ")) name.remove_prefix(name.find(' ') + 1);
   name = name.substr(0, name.find_first_of("(<_"));
   for (const std::string_view known :
