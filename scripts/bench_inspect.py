@@ -43,7 +43,9 @@ def random_paging() -> Iterator[str]:
         on_host[array] = not on_host[array]
         for page in range(array * PAGES_EACH, (array + 1) * PAGES_EACH):
             seconds += 0.0002
-            yield event(seconds, "evict" if on_host[array] else "fetch", f"{span(page * PAGE, PAGE)},{move}")
+            yield event(
+                seconds, "evict" if on_host[array] else "fetch", f"{span(page * PAGE, PAGE)},{move}"
+            )
         yield event(seconds, "stall", f'"kernel":{array + 1},"seconds":0.005')
 
 
@@ -77,7 +79,9 @@ def allocation_microseconds(build: Path, scratch: Path, stacks: str) -> float:
     program = [build / "demo/allocation_cost", build / "demo/kernels.fatbin"]
     command = [build / "spillway", "run", "--quiet", f"--stacks={stacks}", *program]
     variables = os.environ | {"LD_LIBRARY_PATH": str(build / "sim"), "XDG_STATE_HOME": str(scratch)}
-    return statistics.median(float(subprocess.check_output(command, env=variables)) for _ in range(5))
+    return statistics.median(
+        float(subprocess.check_output(command, env=variables)) for _ in range(5)
+    )
 
 
 def main() -> int:

@@ -49,9 +49,13 @@ class LiveTest(SimulatedTest):
         self.figure(bare, "device_bytes")
         paged.send_signal(signal.SIGSTOP)
         seen = self.processes()
-        self.assertEqual((seen[paged.pid]["state"], seen[bare.pid]["state"]), ("paged", "not paged"))
+        self.assertEqual(
+            (seen[paged.pid]["state"], seen[bare.pid]["state"]), ("paged", "not paged")
+        )
         self.assertEqual(seen[paged.pid]["allocated_bytes"], 12 * (2 * MIB - 4096))
-        self.assertEqual(seen[paged.pid]["resident_bytes"] + seen[paged.pid]["host_bytes"], 24 * MIB)
+        self.assertEqual(
+            seen[paged.pid]["resident_bytes"] + seen[paged.pid]["host_bytes"], 24 * MIB
+        )
         self.assertAlmostEqual(seen[paged.pid]["fragmentation"], 4096 / (2 * MIB), places=5)
         text = self.spillway("status", SPILLWAY_VRAM="1G", **PRELOAD).stdout
         self.assertRegex(text, rf"(?s)of 4.01 GiB used.* {paged.pid}  subject +23.95 MiB")
@@ -106,7 +110,9 @@ class LiveTest(SimulatedTest):
     @needs("prometheus")
     def test_prometheus_scrapes_the_server_and_answers_the_dashboard(self):
         name = 'odd "name"\\'
-        paged = self.start_paged(subject("loop", shutil.copy(subject("")[0], self.folder / name)), vram="12M")
+        paged = self.start_paged(
+            subject("loop", shutil.copy(subject("")[0], self.folder / name)), vram="12M"
+        )
         job = {"job_name": "spillway", "static_configs": [{"targets": [self.serve()]}]}
         config = {
             "global": {"scrape_interval": "300ms", "evaluation_interval": "300ms"},

@@ -58,7 +58,7 @@ TEST_CASE_METHOD(Logs, "report: a loop that thrashes has its costs, its kernel a
   CHECK(report.counted.evicted_bytes == 10 * kGiB);
   CHECK(report.counted.written_back_bytes == 5 * kGiB);
   CHECK(report.thrashing.refetched == 9 * kGiB);
-  CHECK(report.thrashing.is_found());
+  CHECK(report.thrashing.is_found);
   REQUIRE(report.allocations.size() == 2);
   CHECK(report.allocations[0].allocation.number == 1);
   CHECK(report.allocations[0].allocation.copied == 10 * kGiB);
@@ -69,15 +69,26 @@ TEST_CASE_METHOD(Logs, "report: a loop that thrashes has its costs, its kernel a
   CHECK_THAT(report.advice.at(1), ContainsSubstring("--policy learned"));
 
   double stalled = 0;
-  Bytes copied_in = 0;
+  double copied_in = 0;
   for (const Stretch& stretch : report.timeline.stretches()) {
     stalled += stretch.stall_seconds;
     copied_in += stretch.copied_in;
   }
   CHECK(stalled == Approx(2.5));
-  CHECK(copied_in == 10 * kGiB);
+  CHECK(copied_in == Approx(10 * kGiB));
   for (const Cell& cell : report.timeline.stretches().back().cells)
     CHECK(cell.on_host == (cell.address >= LogBuilder::kBase + 4 * kGiB ? cell.used : 0));
+}
+
+TEST_CASE_METHOD(Logs, "report: thrashing is found in a part of a run, unless that is brief") {
+  for (const double end : {10, 100}) {
+    LogBuilder log = LogBuilder::thrashing();
+    log.seconds = end;
+    log.move("evict", kGiB, 0);
+    const Thrashing thrashing = report_on(log.text).thrashing;
+    CHECK(thrashing.is_found == (end == 10));
+    if (thrashing.is_found) CHECK(thrashing.seconds == Approx(2.25).margin(0.4));
+  }
 }
 
 TEST_CASE_METHOD(Logs, "report: moves count for the handle that is mapped there") {
@@ -89,7 +100,7 @@ TEST_CASE_METHOD(Logs, "report: moves count for the handle that is mapped there"
   const Report report = report_on(log.text);
   CHECK(report.allocations.at(0).allocation.fetched == 4 * kGiB);
   CHECK(report.prefetch_accuracy() == 0.25);
-  CHECK_FALSE(report.thrashing.is_found());
+  CHECK_FALSE(report.thrashing.is_found);
   CHECK_THAT(report.advice.at(0), ContainsSubstring("use a larger one"));
   CHECK_THAT(report.advice.at(1), ContainsSubstring("--policy lru"));
   CHECK(report.timeline.stretches().back().cells.front().address == LogBuilder::kBase);
@@ -122,10 +133,10 @@ TEST_CASE_METHOD(Logs, "log reader: a log cut anywhere is read up to the cut, wh
 }
 
 TEST_CASE_METHOD(Logs, "log reader: a bad line is named and the rest is read") {
-  const std::string bad =
-      GENERATE(as<std::string>(), "[1]", "garbage", R"({"event":"evict"})", std::string("{}\0x", 4),
-               R"({"t":1,"event":"evict","address":"12","bytes":1})",
-               R"({"t":1,"event":"evict","address":"0x1","bytes":-1})");
+  const std::string bad = GENERATE(
+      as<std::string>(), "[1]", "garbage", R"({"t":1,"event":"Alloc "})", R"({"event":"evict"})",
+      std::string("{}\0x", 4), R"({"t":1,"event":"evict","address":"12","bytes":1})",
+      R"({"t":1,"event":"evict","address":"0x1","bytes":-1})");
   std::string text = LogBuilder::thrashing().text;
   const Report report = report_on(text.insert(text.find('\n') + 1, bad + "\n"));
   CHECK(report.counted.evicted_bytes == 10 * kGiB);
@@ -146,6 +157,7 @@ TEST_CASE_METHOD(Logs, "log reader: what is no log of this version is refused wi
       {R"({"t":1,"event":"start"})", "no format version"},
       {R"({"event":"start","version":2})", "format version 2"},
       {test::TraceBuilder::loop(2, 1).whole(), "spillway replay"},
+      {replace_all(good, "\n", "\r"), "end in CR"},
       {"\xFF\xFE{", "UTF-16"},
       {good + std::string(kMiB + 1, ' ') + "\n", "log:3: the line is over 1 MiB"},
       {nested(33), "log:3: the line is nested past 32"},

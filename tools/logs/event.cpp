@@ -39,7 +39,12 @@ std::string Event::interpret() {
   const auto* row = std::ranges::find(kEventRows, name, &EventRow::name);
   kind = static_cast<Kind>(row - kEventRows.begin());
   address = bytes = 0;
-  if (kind == Kind::unknown || row->address_field.empty()) return {};
+  if (kind == Kind::unknown) {
+    const bool could_be_new =
+        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string_view::npos;
+    return could_be_new ? "" : "its \"event\" is no event's name";
+  }
+  if (row->address_field.empty()) return {};
   const auto place = fields.address(row->address_field);
   const auto size = fields.count("bytes");
   if (!place) return "its \"" + std::string(row->address_field) + "\" is missing or is no address";

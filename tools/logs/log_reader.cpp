@@ -52,6 +52,8 @@ void refuse_other_formats(LineSource& source) {
   };
   if (start.starts_with(trace::kMagic)) refuse("a trace, not a log; spillway replay reads it");
   if (start.starts_with("\x1f\x8b")) refuse("compressed; pipe it through zcat, and give - as FILE");
+  if (start.find("}\r{") < start.find('\n'))
+    refuse("a text whose lines end in CR; convert it with tr '\\r' '\\n'");
   if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF"))
     refuse("UTF-16, and a log is UTF-8; convert it with iconv -f UTF-16 -t UTF-8");
 }

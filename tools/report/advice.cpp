@@ -99,7 +99,7 @@ void advise_on_settings(const Report& report, Advice& advice) {
         "{} of the waiting was for opaque launches, during which no page moves. Graphs and "
         "one-pool allocators cause that; turn them off if the program can.",
         format_percent(report.opaque_stall_seconds / stalled)));
-  if (report.thrashing.is_found())
+  if (report.thrashing.is_found)
     advice.emplace_back(
         "To see what a little more memory would bring, run with --trace job.trace, and then "
         "spillway replay job.trace --vram 60%,80%.");

@@ -33,6 +33,27 @@ Statistics summary_in(const Event& event) {
   return summary;
 }
 
+// In windows of a few percent of the run, so that a quiet start or end does not hide it.
+void find_thrashing(const Timeline& timeline, Thrashing& thrashing) {
+  constexpr std::size_t kWindow = 15;
+  const std::span stretches(timeline.stretches());
+  std::size_t thrashed = 0;
+  for (std::size_t first = 0; first < stretches.size(); first += kWindow) {
+    const auto window = stretches.subspan(first, std::min(kWindow, stretches.size() - first));
+    double stalled = 0;
+    double refetching = 0;
+    for (const Stretch& stretch : window) {
+      stalled += stretch.stall_seconds;
+      refetching += stretch.refetch_seconds;
+    }
+    const double seconds = timeline.stretch_seconds() * static_cast<double>(window.size());
+    if (std::min(stalled, refetching) <= seconds / 2) continue;
+    thrashed += window.size();
+    thrashing.seconds += seconds;
+  }
+  thrashing.is_found = thrashed > stretches.size() / 10;
+}
+
 class Analysis {
  public:
   explicit Analysis(std::size_t top) : top_(top) {}
@@ -61,10 +82,9 @@ class Analysis {
     report_.facts = std::move(facts);
     report_.timeline.now().cells = map_.cells();
     report_.cell_bytes = map_.cell_bytes();
-    Thrashing& thrashing = report_.thrashing;
-    if (first_move_) thrashing.paging_seconds = last_move_ - *first_move_;
-    if (thrashing.paging_seconds > 0)
-      thrashing.stall_share = std::min(counted_.stall_seconds / thrashing.paging_seconds, 1.0);
+    find_thrashing(report_.timeline, report_.thrashing);
+    if (const double paging = last_move_ - first_move_.value_or(0); paging > 0)
+      report_.stall_share = std::min(counted_.stall_seconds / paging, 1.0);
     report_.caveats = report_.facts.caveats();
     rank_allocations();
     rank_kernels();
@@ -134,8 +154,8 @@ class Analysis {
      : on_demand ? counted_.fetched_bytes
                  : counted_.prefetched_bytes) += event.bytes;
     (leaves ? counted_.written_back_bytes : counted_.copied_in_bytes) += copied;
-    Stretch& stretch = report_.timeline.now();
-    (leaves ? stretch.copied_out : stretch.copied_in) += copied;
+    report_.timeline.spread(leaves ? &Stretch::copied_out : &Stretch::copied_in,
+                            static_cast<double>(copied), event.seconds());
     if (on_demand) fetched_since_stall_ += event.bytes;
     if (!first_move_) first_move_ = event.t - event.seconds();
     last_move_ = std::max(last_move_, event.t);
@@ -151,7 +171,8 @@ class Analysis {
     ++thrashing.refetches;
     thrashing.refetched += event.bytes;
     thrashing.seconds_away += std::max(event.t - evicted_at, 0.0);
-    thrashing.refetch_seconds += std::clamp(event.t - last_refetch_, 0.0, event.seconds());
+    const double not_yet_counted = std::clamp(event.t - last_refetch_, 0.0, event.seconds());
+    report_.timeline.spread(&Stretch::refetch_seconds, not_yet_counted, not_yet_counted);
     last_refetch_ = event.t;
     if (owner == nullptr) return;
     cycling_ += std::min(event.bytes, minus_or_zero(owner->bytes, owner->refetched));
@@ -167,7 +188,7 @@ class Analysis {
     cost.longest_seconds = std::max(cost.longest_seconds, seconds);
     cost.fetched += std::exchange(fetched_since_stall_, 0);
     counted_.stall_seconds += seconds;
-    report_.timeline.note_stall(seconds);
+    report_.timeline.spread(&Stretch::stall_seconds, seconds, seconds);
   }
 
   void note_budget(const Event& event) {

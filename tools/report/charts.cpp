@@ -173,8 +173,8 @@ std::string residency_chart(const Timeline& timeline, Bytes cell_bytes) {
 
 std::string traffic_chart(const Timeline& timeline) {
   const double unit = timeline.stretch_seconds() * 1e9;
-  const Series in = [&](const Stretch& at) { return static_cast<double>(at.copied_in) / unit; };
-  const Series out = [&](const Stretch& at) { return static_cast<double>(at.copied_out) / unit; };
+  const Series in = [&](const Stretch& at) { return at.copied_in / unit; };
+  const Series out = [&](const Stretch& at) { return at.copied_out / unit; };
   const double step =
       round_step(std::max({highest(timeline, in), highest(timeline, out), 1e-3}) / 3);
   const double above = std::max(std::ceil(highest(timeline, in) / step), 1.0);

@@ -42,14 +42,9 @@ struct Thrashing {
   Bytes refetched = 0;
   Bytes peak_cycling = 0;  // of the live allocations, what has come back at least once
   std::uint64_t refetches = 0;
-  double seconds_away = 0;     // summed over the refetches
-  double refetch_seconds = 0;  // during which one was under way
-  double paging_seconds = 0;   // from the first move to the last
-  double stall_share = 0;      // of that
-
-  [[nodiscard]] bool is_found() const {
-    return stall_share > 0.5 && refetch_seconds > paging_seconds / 2;
-  }
+  double seconds_away = 0;  // summed over the refetches
+  double seconds = 0;       // in which launches mostly waited and evicted pages mostly came back
+  bool is_found = false;    // for long enough to matter
 };
 
 struct Report {
@@ -60,6 +55,7 @@ struct Report {
   std::map<std::uint64_t, GpuReport> gpus;
   std::vector<CostlyAllocation> allocations;  // the costliest first, like the kernels
   std::vector<KernelCost> kernels;
+  double stall_share = 0;  // of the time from the first move to the last
   double opaque_stall_seconds = 0;
   Thrashing thrashing;
   std::optional<Bytes> refused;  // the last allocation that ran out of memory

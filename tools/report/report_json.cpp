@@ -24,11 +24,9 @@ void write_totals(JsonWriter& json, const Report& report) {
 }
 
 void write_thrashing(JsonWriter& json, const Thrashing& thrashing) {
-  json.field("found", thrashing.is_found());
+  json.field("found", thrashing.is_found);
   json.field("refetched_bytes", thrashing.refetched);
-  json.field("paging_seconds", thrashing.paging_seconds);
-  json.field("refetch_seconds", thrashing.refetch_seconds);
-  json.field("stall_share", thrashing.stall_share);
+  json.field("seconds", thrashing.seconds);
 }
 
 void write_tables(JsonWriter& json, const Report& report) {
@@ -77,6 +75,7 @@ std::string report_as_json(const Report& report) {
   json.field("matches_summary", report.matches_summary());
   json.object("totals", [&] { write_totals(json, report); });
   json.field("peak_on_host_bytes", report.peak_on_host);
+  json.field("stall_share", report.stall_share);
   json.field("prefetch_accuracy", report.prefetch_accuracy());
   json.object("thrashing", [&] { write_thrashing(json, report.thrashing); });
   write_tables(json, report);

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "support/text.hpp"
 #include "tools/output/terminal.hpp"
 
 namespace spillway::inspect {
@@ -12,7 +13,7 @@ namespace {
 Finding thrashing_finding(const Thrashing& thrashing) {
   if (thrashing.refetches == 0) return {"Thrashing", "no", "nothing came back after an eviction"};
   return {
-      "Thrashing", thrashing.is_found() ? "yes" : "no",
+      "Thrashing", thrashing.is_found ? "for " + format_seconds(thrashing.seconds) : "no",
       fmt::format(
           "{} came back after an eviction, on average {} later", format_bytes(thrashing.refetched),
           format_seconds(thrashing.seconds_away / static_cast<double>(thrashing.refetches)))};
@@ -35,14 +36,20 @@ Table allocation_table(const Report& report) {
   return table;
 }
 
+// Leaves more room for the template arguments, which tell a framework's kernels apart.
+std::string without_noise(std::string_view kernel) {
+  if (kernel.starts_with("void ")) kernel.remove_prefix(kernel.find(' ') + 1);
+  return replace_all(kernel, "(anonymous namespace)::", "");
+}
+
 Table kernel_table(const Report& report) {
   Table table{"Kernels that waited the longest",
               {{"Waited"}, {"Stalls"}, {"Longest"}, {"Fetched"}, {"Kernel", true}}};
   for (const KernelCost& kernel : report.kernels)
-    table.rows.push_back(
-        {format_seconds(kernel.seconds), std::to_string(kernel.stalls),
-         format_seconds(kernel.longest_seconds), format_bytes(kernel.fetched),
-         (kernel.opaque.empty() ? "" : "[opaque: " + kernel.opaque + "] ") + kernel.name});
+    table.rows.push_back({format_seconds(kernel.seconds), std::to_string(kernel.stalls),
+                          format_seconds(kernel.longest_seconds), format_bytes(kernel.fetched),
+                          (kernel.opaque.empty() ? "" : "[opaque: " + kernel.opaque + "] ") +
+                              without_noise(kernel.name)});
   return table;
 }
 
@@ -78,7 +85,7 @@ std::vector<Finding> findings_of(const Report& report) {
                           format_percent(report.prefetch_accuracy()))},
        {"Stalled", format_seconds(totals.stall_seconds),
         fmt::format("{} of the time spent paging; the GPU may have been busy meanwhile",
-                    format_percent(report.thrashing.stall_share))},
+                    format_percent(report.stall_share))},
        thrashing_finding(report.thrashing)});
   return findings;
 }

@@ -29,13 +29,16 @@ void Timeline::note_levels(const Levels& levels) {
   if (levels.allocated >= now().levels.allocated) now().levels = levels;
 }
 
-// A stall is logged when it ends.
-void Timeline::note_stall(double seconds) {
+void Timeline::spread(double Stretch::*figure, double amount, double seconds) {
   double room = latest_ - first_ - length_ * static_cast<double>(stretches_.size() - 1);
-  for (auto stretch = stretches_.rbegin(); stretch != stretches_.rend() && seconds > 0; ++stretch) {
-    stretch->stall_seconds += std::min(seconds, room);
+  auto stretch = stretches_.rbegin();
+  for (; seconds > room && std::next(stretch) != stretches_.rend(); ++stretch) {
+    const double part = room > 0 ? amount * room / seconds : 0;
+    (*stretch).*figure += part;
+    amount -= part;
     seconds -= std::exchange(room, length_);
   }
+  (*stretch).*figure += amount;
 }
 
 void Timeline::halve() {
@@ -52,6 +55,7 @@ void Timeline::halve() {
     joined.copied_in += stretch.copied_in;
     joined.copied_out += stretch.copied_out;
     joined.stall_seconds += stretch.stall_seconds;
+    joined.refetch_seconds += stretch.refetch_seconds;
     joined.cells = std::move(stretch.cells);
   }
   stretches_ = std::move(longer);

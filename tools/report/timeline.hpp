@@ -15,10 +15,11 @@ struct Levels {
 
 struct Stretch {
   Levels levels;  // when the most was allocated
-  Bytes copied_in = 0;
-  Bytes copied_out = 0;
+  double copied_in = 0;
+  double copied_out = 0;
   double stall_seconds = 0;
-  std::vector<Cell> cells;  // at its end
+  double refetch_seconds = 0;  // in which an evicted page was on its way back
+  std::vector<Cell> cells;     // at its end
 };
 
 class Timeline {
@@ -26,7 +27,8 @@ class Timeline {
   // Ends the stretches before `seconds`, during which things were as they are now.
   void advance(double seconds, const Levels& levels, const ResidencyMap& map);
   void note_levels(const Levels& levels);
-  void note_stall(double seconds);
+  // Adds an amount evenly over the last `seconds`, since things are logged when they end.
+  void spread(double Stretch::*figure, double amount, double seconds);
   Stretch& now() { return stretches_.back(); }
 
   [[nodiscard]] const std::vector<Stretch>& stretches() const { return stretches_; }
