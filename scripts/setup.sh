@@ -4,7 +4,7 @@
 # adds Prometheus and Chromium, without which a few tests are skipped.
 set -euo pipefail
 
-# Each package, and a command or header that shows it is there, however it was installed.
+# Each package, and a command, header or library that shows it is there, however it was installed.
 needs=(
   "g++=g++"
   "make=make"
@@ -16,7 +16,7 @@ needs=(
   "nlohmann-json3-dev=nlohmann/json.hpp"
   "rapidjson-dev=rapidjson/reader.h"
   "libdw-dev=elfutils/libdwfl.h"
-  "libunwind-dev=libunwind.h"
+  "libunwind8=libunwind.so.8"
   "libcpp-httplib-dev=httplib.h"
   "catch2=catch2/catch.hpp catch2/catch_test_macros.hpp"
 )
@@ -30,7 +30,8 @@ fail() {
 
 is_present() {
   case $1 in
-    */*) printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | g++ -E -x c++ - ;;
+    *.so.*) [ "$(g++ -print-file-name="$1" </dev/null || echo "$1")" != "$1" ] ;;
+    */* | *.h) printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | g++ -E -x c++ - ;;
     ensurepip) python3 -c 'import ensurepip' ;;
     *) command -v "$1" ;;
   esac >/dev/null 2>&1

@@ -43,7 +43,8 @@ std::optional<Growth> Forecast::growth(Bytes limit) const {
     if (rise <= largest_rise) continue;
     largest_rise = rise;
     const double seconds = kSecondsPerSample * static_cast<double>(period);
-    growth = {.bytes_per_second = static_cast<double>(rise) / seconds, .seconds_seen = kPeriods * seconds};
+    growth = {.bytes_per_second = static_cast<double>(rise) / seconds,
+              .seconds_seen = kPeriods * seconds};
   }
   if (growth.bytes_per_second == 0) return std::nullopt;
   const Bytes peak = samples_.back().record;

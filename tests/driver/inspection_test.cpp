@@ -85,11 +85,12 @@ PROGRAM(use_one_prefetch_of_three) {
 }
 
 TEST_CASE("a prefetch counts as unused only if it is evicted before its use", "[sim][plain]") {
-  check(tight(use_one_prefetch_of_three).with({{"SPILLWAY_POLICY", "lru"}}), [](const Outcome& outcome) {
-    CHECK(outcome.summary("prefetched_bytes") == 6 * kMiB);
-    CHECK(outcome.summary("unused_prefetched_bytes") == 4 * kMiB);
-    CHECK(outcome.events("unused_prefetch") == 2);
-  });
+  check(tight(use_one_prefetch_of_three).with({{"SPILLWAY_POLICY", "lru"}}),
+        [](const Outcome& outcome) {
+          CHECK(outcome.summary("prefetched_bytes") == 6 * kMiB);
+          CHECK(outcome.summary("unused_prefetched_bytes") == 4 * kMiB);
+          CHECK(outcome.events("unused_prefetch") == 2);
+        });
 }
 
 PROGRAM(stay_for_two_samples) {

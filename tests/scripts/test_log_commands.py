@@ -127,8 +127,8 @@ class LogTest(SimulatedTest):
                 foreign: all('img, script, link, [src], [href]').length,
                 named: all('h1, td').filter(it => it.textContent.startsWith('</td>')).length,
                 shapes: all('svg').map(chart => [...chart.querySelectorAll('g path')].filter(it => {
-                  const inner = it.getBoundingClientRect(), outer = chart.getBoundingClientRect();
-                  return inner.width > 500 && inner.top >= outer.top && inner.bottom <= outer.bottom;
+                  const box = it.getBoundingClientRect(), room = chart.getBoundingClientRect();
+                  return box.width > 500 && box.top >= room.top && box.bottom <= room.bottom;
                 }).length)});
             "></iframe>""")
         flags = "--headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom"

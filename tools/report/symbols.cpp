@@ -81,7 +81,7 @@ bool is_cuda_allocator(const SourceFrame& frame) {
 }  // namespace
 
 std::string SourceFrame::text() const {
-  const std::string place = fmt::format(
+  std::string place = fmt::format(
       "{}+{:#x}", module.empty() ? "?" : std::filesystem::path(module).filename().string(), offset);
   if (function.empty() && file.empty()) return place;
   return fmt::format("{} {}", function.empty() ? "?" : function,
