@@ -100,8 +100,10 @@ CallStacks::CallStacks(const Settings& settings, EventLog& log) : log_(log) {
     print_line("stacks go into the event log, and there is none; set SPILLWAY_LOG");
     return;
   }
+  // It takes a lock at a thread's very end, when ThreadSanitizer has let the thread go and crashes.
+  const bool is_safe = ::dlsym(RTLD_DEFAULT, "__tsan_init") == nullptr;
   // Privately: it exports _Unwind_* of its own, which must not replace the program's.
-  if (void* library = ::dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL)) {
+  if (void* library = is_safe ? ::dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL) : nullptr) {
     unwind_ = reinterpret_cast<decltype(unwind_)>(::dlsym(library, "unw_backtrace"));
   }
   if (unwind_ == nullptr) {
