@@ -18,19 +18,11 @@ namespace {
 // Data passes through once, so it must not push the program's data, or the key, out of cache.
 __device__ uint4 load_once(const uint4* address) { return cub::ThreadLoad<cub::LOAD_CS>(address); }
 
-__device__ std::uint64_t grid_thread() {
-  return std::uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-}
-
-__device__ std::uint64_t grid_threads() { return std::uint64_t{gridDim.x} * blockDim.x; }
-
-// Calls visit(index, vector) for each vector. Several loads are in flight before the first is
-// used, which is what hides the link's latency when there are few blocks.
-template <typename Visit>
-__device__ void for_each_vector(const uint4* data, std::uint64_t count, Visit visit) {
-  constexpr int kInFlight = 4;
-  const std::uint64_t stride = grid_threads();
-  std::uint64_t index = grid_thread();
+// Calls visit(index, vector) for every `stride`th vector from `index` on. Several loads are in
+// flight before the first is used, which is what hides the latency when there are few blocks.
+template <int kInFlight, typename Index, typename Visit>
+__device__ void for_each_vector(const uint4* data, Index count, Index index, Index stride,
+                                Visit visit) {
   for (; index + (kInFlight - 1) * stride < count; index += kInFlight * stride) {
     uint4 held[kInFlight];
 #pragma unroll
@@ -39,6 +31,13 @@ __device__ void for_each_vector(const uint4* data, std::uint64_t count, Visit vi
     for (int i = 0; i < kInFlight; ++i) visit(index + i * stride, held[i]);
   }
   for (; index < count; index += stride) visit(index, load_once(data + index));
+}
+
+// The same, shared among all threads of the grid.
+template <typename Visit>
+__device__ void for_each_vector(const uint4* data, std::uint64_t count, Visit visit) {
+  for_each_vector<4>(data, count, std::uint64_t{blockIdx.x} * blockDim.x + threadIdx.x,
+                     std::uint64_t{gridDim.x} * blockDim.x, visit);
 }
 
 }  // namespace
@@ -61,11 +60,10 @@ extern "C" __global__ void __launch_bounds__(kFingerprintThreads)
   for (std::uint64_t chunk = blockIdx.x; chunk < job.chunks; chunk += gridDim.x) {
     const uint4* data = reinterpret_cast<const uint4*>(job.data) + chunk * kChunkVectors;
     Fingerprint sum{};
-#pragma unroll 4
-    for (unsigned i = threadIdx.x; i < kChunkVectors; i += kFingerprintThreads) {
-      const uint4 value = load_once(data + i);
-      sum = sum + fingerprint_term({value.x, value.y, value.z, value.w}, key + i);
-    }
+    for_each_vector<8>(
+        data, kChunkVectors, threadIdx.x, kFingerprintThreads, [&](unsigned index, uint4 value) {
+          sum = sum + fingerprint_term({value.x, value.y, value.z, value.w}, key + index);
+        });
     sum = Reduce(storage).Reduce(sum, [](Fingerprint a, Fingerprint b) { return a + b; });
     if (threadIdx.x == 0) reinterpret_cast<Fingerprint*>(job.result)[chunk] = sum;
     __syncthreads();
