@@ -26,7 +26,7 @@ CUresult library_module(Process& process, Real<PFN_cuLibraryGetModule_v12000> re
 
 void found_variable(Process& process, const void* code, Span span) {
   Variable variable{.span = span, .code = process.code.whole_of(code)};
-  process.driver.ctx_get_current(&variable.context);
+  variable.context = current_context(process.driver);
   process.add_variable(variable);
 }
 

@@ -71,9 +71,7 @@ CUresult enable_peer_access(Process& process, Real<PFN_cuCtxEnablePeerAccess_v40
 }
 
 CUresult begin_capture(Process& process, CUstream stream, const std::function<CUresult()>& call) {
-  CUcontext context = nullptr;
-  process.driver.ctx_get_current(&context);
-  return process.services.captures.begin({context, stream}, call);
+  return process.services.captures.begin({current_context(process.driver), stream}, call);
 }
 
 CUresult end_capture(Process& process, Real<PFN_cuStreamEndCapture_v10000> real, CUstream stream,

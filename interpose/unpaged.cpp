@@ -5,16 +5,11 @@
 namespace spillway::unpaged {
 namespace {
 
-CUcontext current_context(const Process& process) {
-  CUcontext context = nullptr;
-  process.driver.ctx_get_current(&context);
-  return context;
-}
-
 void add_off_device(Process& process, const char* kind, DeviceAddress address, Bytes bytes) {
   if (bytes == 0) return;
   process.foreign.add({address, bytes});
-  process.add_unpaged(address, {.kind = kind, .bytes = bytes, .context = current_context(process)});
+  process.add_unpaged(address,
+                      {.kind = kind, .bytes = bytes, .context = current_context(process.driver)});
 }
 
 Bytes bytes_of(const CUDA_ARRAY3D_DESCRIPTOR& shape) {
@@ -35,7 +30,7 @@ Bytes bytes_of(const CUDA_ARRAY3D_DESCRIPTOR& shape) {
 CUresult add_array(Process& process, Bytes bytes, auto* array, auto create) {
   SPILLWAY_TRY(process.with_room(bytes, create));
   process.add_unpaged(key_of(*array), {"array", bytes, device_of(process.driver, nullptr),
-                                       current_context(process)});
+                                       current_context(process.driver)});
   return CUDA_SUCCESS;
 }
 

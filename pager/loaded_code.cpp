@@ -5,8 +5,7 @@
 namespace spillway {
 
 void LoadedCode::add(CUmodule module, std::vector<std::string> variables) {
-  CUcontext context = nullptr;
-  driver_.ctx_get_current(&context);
+  CUcontext context = current_context(driver_);
   const std::lock_guard lock(mutex_);
   if (!variables.empty()) up_to_date_.erase(context);
   code_[module] = {.module = module, .context = context, .variables = std::move(variables)};
@@ -19,8 +18,7 @@ void LoadedCode::add(CUlibrary library, std::vector<std::string> variables) {
 }
 
 void LoadedCode::add_part(CUmodule module, CUlibrary library) {
-  CUcontext context = nullptr;
-  driver_.ctx_get_current(&context);
+  CUcontext context = current_context(driver_);
   const std::lock_guard lock(mutex_);
   code_[module] = {.module = module, .library = library, .context = context};
 }
@@ -44,8 +42,7 @@ const void* LoadedCode::whole_of(const void* code) const {
 }
 
 std::vector<Variable> LoadedCode::look_up_variables() {
-  CUcontext context = nullptr;
-  driver_.ctx_get_current(&context);
+  CUcontext context = current_context(driver_);
   const std::lock_guard lock(mutex_);
   if (context == nullptr || !up_to_date_.insert(context).second) return {};
   const DriverScope relaxed(driver_, nullptr);

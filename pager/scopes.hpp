@@ -7,15 +7,19 @@
 
 namespace spillway {
 
+inline CUcontext current_context(const Driver& driver) {
+  CUcontext context = nullptr;
+  driver.ctx_get_current(&context);
+  return context;
+}
+
 // Makes `context` current, if it is not null, and lets the thread call the driver freely while
 // some stream is being captured.
 class DriverScope {
  public:
   DriverScope(const Driver& driver, CUcontext context) : driver_(driver) {
     driver_.exchange_capture_mode(&mode_);
-    CUcontext current = nullptr;
-    driver_.ctx_get_current(&current);
-    pushed_ = context != nullptr && context != current &&
+    pushed_ = context != nullptr && context != current_context(driver) &&
               driver_.ctx_push_current(context) == CUDA_SUCCESS;
   }
   DriverScope(const DriverScope&) = delete;
