@@ -28,6 +28,7 @@ MODES = (
     Mode("resident", preloaded=False),
     Mode("fits"),
     Mode("learned", policy="learned"),
+    Mode("extents", policy="learned", overlap="extents"),
     Mode("learned-off", policy="learned", overlap="off"),
     Mode("lru", policy="lru", baseline=True),
     Mode("lru-off", policy="lru", overlap="off", baseline=True),

@@ -71,9 +71,9 @@ def parse_options(arguments: list[str], workloads: Sequence[Workload]) -> argpar
     parser.add_argument(
         "--modes",
         type=names_among(modes),
-        default=[mode.name for mode in MODES if mode.overlap != "off"],
+        default=[mode.name for mode in MODES if mode.overlap == "allocations"],
         metavar="A,B",
-        help=f"some of {', '.join(modes)} (default: all but those with overlap off)",
+        help=f"some of {', '.join(modes)} (default: all with the default overlap)",
     )
     parser.add_argument(
         "--allocator",

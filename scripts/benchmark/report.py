@@ -93,7 +93,11 @@ def scaling_as_text(scalings: list[Scaling]) -> str:
         for scaling in scalings
         for costs in scaling.costs
     ]
-    return "Microseconds a call.\n\n" + table(["Mode", "Live allocations", *calls], lines)
+    starts = [f"{each.mode} {each.startup_ms:.0f} ms" for each in scalings if each.startup_ms]
+    sections = ["Microseconds a call.", table(["Mode", "Live allocations", *calls], lines)]
+    if starts:
+        sections.append(f"A process that makes one launch: {', '.join(starts)}.")
+    return "\n\n".join(sections)
 
 
 def notes_on(score: Score) -> list[str]:

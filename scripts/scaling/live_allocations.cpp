@@ -1,5 +1,5 @@
 // Times an allocation, a free and a launch while many small allocations are alive, and prints a
-// JSON line for each count.
+// JSON line for each count. With no count it ends after one launch, for timing the start-up.
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
@@ -58,12 +58,15 @@ void measure(CUfunction advance, const std::vector<CUdeviceptr>& live) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc < 3) {
-    std::fputs("usage: live_allocations KERNELS.fatbin RISING_COUNT...\n", stderr);
+  if (argc < 2) {
+    std::fputs("usage: live_allocations KERNELS.fatbin [RISING_COUNT...]\n", stderr);
     return 2;
   }
   CUfunction advance = Module(argv[1]).kernel("demo_advance");
-  std::vector<CUdeviceptr> live;
+  std::vector<CUdeviceptr> live(1);
+  MUST(cuMemAlloc(live.data(), kBytesEach));
+  launch(advance, 1, nullptr, live[0], std::uint64_t{1});
+  MUST(cuCtxSynchronize());
   for (int i = 2; i < argc; ++i) {
     const std::size_t count = std::max(std::strtoul(argv[i], nullptr, 10), kLaunchedOn);
     while (live.size() < count) MUST(cuMemAlloc(&live.emplace_back(), kBytesEach));

@@ -133,6 +133,7 @@ class BenchTest(unittest.TestCase):
         summary = '{"event": "summary", "peak_host_bytes": 1}'
         script = f"printf '{costs}\\n' $2 $3; echo '{summary}' >${{SPILLWAY_LOG:-/dev/null}}"
         self.assertEqual(self.bench_allocations(script), 0)
+        self.assertRegex(self.output, r"one launch: resident \d+ ms, fits \d+ ms\.")
         modes = [scaling["mode"] for scaling in self.report["allocations"]]
         self.assertEqual(modes, ["resident", "fits", "learned"])
         self.assertRegex(self.output, r"learned +\| 100,000 +\| 1.00 +\| 2.00 +\| 3.00")
