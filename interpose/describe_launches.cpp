@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "interpose/describe.hpp"
@@ -18,6 +19,30 @@ bool points_to_foreign_memory(const Process& process, std::span<const std::byte>
     if (word >= kLowestAddress && word < kHighestAddress) words.push_back(word);
   }
   return process.foreign.contains_any(words);
+}
+
+// Arguments have no types, so this goes by their values. Larger 32-bit words are more often floats
+// or halves of addresses than sizes.
+void find_integers(std::span<const std::byte> arguments, Work& work) {
+  constexpr std::uint64_t kEndOfNarrow = std::uint64_t{1} << 29U;
+  constexpr std::uint64_t kEndOfWide = std::uint64_t{1} << 38U;
+  const auto add = [&integers = work.integers](std::uint64_t value) {
+    if (value > 1 && integers.size() < Work::kMostIntegers &&
+        std::find(integers.begin() + 1, integers.end(), value) == integers.end()) {
+      integers.push_back(value);
+    }
+  };
+  for (std::size_t at = 0; at < arguments.size(); at += sizeof(std::uint64_t)) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &arguments[at], std::min(sizeof word, arguments.size() - at));
+    const std::uint64_t low = word & 0xffffffffU;
+    const std::uint64_t high = word >> 32U;
+    if (word == 0 || std::ranges::count(work.pointers, word) != 0) continue;
+    if (word < kEndOfWide && (low == 0 || low >= kEndOfNarrow)) add(word);
+    if (low >= kEndOfNarrow) continue;
+    add(low);
+    if (high < kEndOfNarrow) add(high);
+  }
 }
 
 // The texture outlives the call, and any kernel may sample it.
@@ -47,6 +72,8 @@ void kernel(Call& call, CUfunction function, unsigned grid_x, unsigned grid_y, u
   work.kernel = launch.kernel;
   // At every offset, since a packed struct need not align its pointers.
   call.process.find_pointers(arguments, 1, work.pointers);
+  work.integers = {std::uint64_t{grid_x} * grid_y * grid_z * block_x * block_y * block_z};
+  find_integers(arguments, work);
   if (!launch.readable) {
     work.opaque = kUnreadable;
   } else if (work.pointers.empty()) {

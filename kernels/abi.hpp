@@ -18,7 +18,9 @@ struct alignas(16) Vector {
 };
 
 inline constexpr const char* kCopyKernel = "spillway_copy";
+inline constexpr unsigned kCopyBlocks = 8;
 inline constexpr unsigned kCopyThreads = 1024;
+inline constexpr unsigned kNarrowCopyThreads = 256;  // just enough to fill one direction
 inline constexpr unsigned kMaxCopySpans = 128;
 
 // Addresses and lengths are multiples of 16.

@@ -72,13 +72,16 @@ void AddressSpace::return_alias(Span span) {
 }
 
 CUresult AddressSpace::map(Span span, CUmemGenericAllocationHandle handle) {
+  std::unique_lock turn(mapping_);
   SPILLWAY_TRY(driver_.mem_map(span.address, span.bytes, 0, handle, 0));
   const CUresult result = grant_access(span);
+  turn.unlock();
   if (result != CUDA_SUCCESS) unmap_for_good(span);
   return result;
 }
 
 CUresult AddressSpace::unmap(Span span) const {
+  const std::lock_guard turn(mapping_);
   return driver_.mem_unmap(span.address, span.bytes);
 }
 

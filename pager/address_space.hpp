@@ -8,6 +8,7 @@
 #include "kernels/abi.hpp"
 #include "pager/range_allocator.hpp"
 #include "support/driver.hpp"
+#include "support/handover_lock.hpp"
 
 namespace spillway {
 
@@ -61,6 +62,7 @@ class AddressSpace {
  private:
   const Driver& driver_;
   Span program_;
+  mutable HandoverLock mapping_;  // the driver takes these calls one at a time anyway
   mutable std::mutex mutex_;
   RangeAllocator free_program_;
   RangeAllocator free_aliases_;

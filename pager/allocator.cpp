@@ -69,6 +69,33 @@ void Allocator::restore(const Allocation& allocation) {
   allocations_.emplace(allocation.span.address, allocation);
 }
 
+void Allocator::discard_contents(const Allocation& allocation, const StreamKey& stream) {
+  if (is_packed(allocation.capacity)) return;
+  const std::lock_guard lock(state_.mutex);
+  if (!state_.observing || state_.stopped || !state_.contexts.contains(stream.context)) return;
+  const DriverScope scope(state_.driver, stream.context);
+  Region& region = *state_.table.find(allocation.span.address);
+  ++region.users;
+  Flight flight{.regions = {&region}, .ends_tenancy = region.tenancy};
+  if (state_.flights.take_event(stream.context, false, flight.done) != CUDA_SUCCESS ||
+      state_.driver.event_record(flight.done, stream.stream) != CUDA_SUCCESS) {
+    state_.flights.release(flight, stream.context);
+    return;
+  }
+  state_.flights.track(stream, std::move(flight));
+  state_.recorder.write(trace::Kind::discard, {region.span.address});
+  scheduler_.note_launch();
+}
+
+void Allocator::keep_contents(const Allocation& allocation) {
+  if (is_packed(allocation.capacity)) return;
+  const std::lock_guard lock(state_.mutex);
+  Region& region = *state_.table.find(allocation.span.address);
+  ++region.tenancy;
+  state_.table.set_dead(region, false);
+  state_.recorder.write(trace::Kind::reuse, {region.span.address});
+}
+
 void Allocator::set_aside(const Allocation& allocation) {
   const std::lock_guard lock(list_mutex_);
   set_aside_.push_back(allocation);

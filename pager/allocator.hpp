@@ -34,6 +34,9 @@ class Allocator {
   void release(const std::vector<Allocation>& allocations);
   // Hands a withdrawn allocation out again.
   void restore(const Allocation& allocation);
+  // From when the stream gets this far until they are kept again, moves need not copy its bytes.
+  void discard_contents(const Allocation& allocation, const StreamKey& stream);
+  void keep_contents(const Allocation& allocation);
 
   // Withdrawn allocations that wait for all of the device's work.
   void set_aside(const Allocation& allocation);

@@ -6,7 +6,9 @@
 namespace spillway {
 namespace {
 
-constexpr std::chrono::duration<double> kOpaqueMemory{kSecondsOfOpaqueMemory};
+// A program that made an opaque launch this recently will likely make another, and that one
+// would have to wait while every unmapped page is mapped.
+constexpr auto kOpaqueMemory = std::chrono::seconds(5);
 constexpr Bytes kChangeWorthLogging = 16 * kMiB;
 constexpr auto kPauseInLoggingOthers = std::chrono::seconds(1);
 constexpr double kLinkRateUntilMeasured = 25e9;
@@ -68,9 +70,13 @@ void DeviceState::log_budget(Bytes other_bytes) {
                                  {"other_bytes", other_bytes}});
 }
 
-bool DeviceState::may_leave_unmapped() const {
+bool DeviceState::is_overlapping() const {
   return observing && !stopped && residency.opaque_flights == 0 &&
-         services.settings.overlap != Overlap::off && Clock::now() - last_opaque > kOpaqueMemory;
+         services.settings.overlap != Overlap::off;
+}
+
+bool DeviceState::may_leave_unmapped() const {
+  return is_overlapping() && Clock::now() - last_opaque > kOpaqueMemory;
 }
 
 std::vector<Page*> DeviceState::pages_of(std::span<const PageId> ids) {
@@ -120,8 +126,8 @@ CUresult DeviceState::make_usable(Lock& lock, std::span<const PageId> pages) {
   return CUDA_SUCCESS;
 }
 
-CUresult DeviceState::make_all_usable(Lock& lock, bool escaped_only) {
-  const auto wanted = [&](PageId id) { return !escaped_only || residency.pages[id].escaped; };
+CUresult DeviceState::make_all_usable(Lock& lock, bool (*only)(const PageState&)) {
+  const auto wanted = [&](PageId id) { return only == nullptr || only(residency.pages[id]); };
   const auto ready = [&](PageId id) { return wanted(id) && !residency.pages[id].moving; };
   const std::set<PageId>& unusable = table.unusable();
   while (std::ranges::any_of(unusable, wanted)) {

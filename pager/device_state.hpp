@@ -19,7 +19,6 @@
 #include "pager/card.hpp"
 #include "pager/flights.hpp"
 #include "pager/gpu_tools.hpp"
-#include "pager/link_meter.hpp"
 #include "pager/patience.hpp"
 #include "pager/recorder.hpp"
 #include "pager/scopes.hpp"
@@ -48,8 +47,6 @@ struct DeviceState {
   std::shared_ptr<const GpuTools> tools;  // null while no context is at hand
   std::set<CUcontext> contexts;           // whose work can reach this device's pages
   Patience patience;
-  LinkMeter inbound;
-  LinkMeter outbound;
   Statistics statistics;
 
   bool observing = false;  // work passes the gate, so pages may move
@@ -74,7 +71,9 @@ struct DeviceState {
   [[nodiscard]] std::optional<Occupancy> measure_card() const;
   void set_budget(const std::optional<Occupancy>& occupancy);
 
-  // Whether a page that is expected back before its next use can do without a host mapping.
+  // Whether pages can move beside the work in flight.
+  [[nodiscard]] bool is_overlapping() const;
+  // Whether a page that holds nothing can do without a host mapping for now.
   [[nodiscard]] bool may_leave_unmapped() const;
 
   // These stay valid without the lock, unlike the table.
@@ -87,7 +86,7 @@ struct DeviceState {
   CUresult map_in_place(Lock& lock, PageId id);
   // Both wait for moves. The caller keeps the pages from starting another.
   CUresult make_usable(Lock& lock, std::span<const PageId> pages);
-  CUresult make_all_usable(Lock& lock, bool escaped_only);
+  CUresult make_all_usable(Lock& lock, bool (*only)(const PageState&) = nullptr);
   // Returns at a moment when none of the pages is moving.
   void await_rest(Lock& lock, std::span<const PageId> pages);
 

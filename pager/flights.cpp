@@ -3,6 +3,11 @@
 #include "pager/scopes.hpp"
 
 namespace spillway {
+namespace {
+
+constexpr double kShortestTiming = 1e-6;
+
+}  // namespace
 
 void Flights::pin(Flight& flight) {
   flight.pinned = true;
@@ -58,7 +63,8 @@ CUresult Flights::retire(const std::function<void(const Flight&)>& ended) {
       float milliseconds = 0;
       if (flight.started != nullptr &&
           driver_.event_elapsed_time(&milliseconds, flight.started, flight.done) == CUDA_SUCCESS) {
-        flight.timing.seconds = milliseconds / 1e3;
+        flight.timing.seconds =
+            std::max(milliseconds / 1e3 - flight.launch_seconds, kShortestTiming);
       }
       ended(flight);
       release(flight, lane->first.context);

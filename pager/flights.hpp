@@ -24,6 +24,9 @@ struct Flight {
   Bytes fetched = 0;
   double expected_seconds = 0;
   Timing timing;
+  std::uint64_t ends_tenancy = 0;  // of its one region, if it is a stream-ordered free
+  Clock::time_point timed_from;
+  double launch_seconds = 0;  // between its events, that the GPU spent waiting for the call
   CUevent started = nullptr;  // only if it is timed
   CUevent done = nullptr;
 

@@ -1,6 +1,11 @@
 #include "pager/gate.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <utility>
+
+#include "support/message.hpp"
 
 namespace spillway {
 namespace {
@@ -36,12 +41,13 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
 }
 
 CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
-  Reach reach = find_reach(state_.table, work, flight);
+  Reach reach = find_reach(state_.table, work, state_.services.settings.overlap, flight);
   Advice advice;
   if (work.runs && !state_.stopped) {
     reach.use.seconds_since_last =
         std::min(seconds(Clock::now() - last_release_), kLongestSecondsSinceLast);
-    advice = state_.policy->used(reach.use);
+    advice = state_.policy->used(reach.use, state_.residency);
+    follow_thrashing(advice.thrashing);
     await_pages(lock, advice.move);
   }
 
@@ -51,10 +57,16 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
   } else {
     SPILLWAY_TRY(state_.make_usable(lock, flight.pages));
     if (work.runs && !reach.unscanned.empty()) {
-      const char* opaque = scanner_.scan(lock, work, reach.unscanned);
+      const char* opaque = scanner_.scan(lock, work, reach);
       if (opaque != nullptr) SPILLWAY_TRY(reach_everything(lock, work, opaque, flight));
     }
-    if (state_.residency.any_escaped) SPILLWAY_TRY(state_.make_all_usable(lock, true));
+    if (state_.residency.any_escaped) {
+      SPILLWAY_TRY(state_.make_all_usable(lock, [](const PageState& it) { return it.escaped; }));
+    }
+    if (!reach.guessed.empty() && flight.has_new_argument) {
+      // A kernel that runs once, as to fill a whole pool, then faults only on a page in mid-move.
+      SPILLWAY_TRY(state_.make_all_usable(lock, [](const PageState& it) { return !it.moving; }));
+    }
   }
 
   for (const PageId id : reach.use.pages) flight.fetched += state_.residency.note_use(id);
@@ -66,6 +78,16 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
   }
   if (traced || advice.timing_key != 0) start_timing(work, reach.use, advice.timing_key, flight);
   return CUDA_SUCCESS;
+}
+
+void Gate::follow_thrashing(bool thrashing) {
+  if (std::exchange(thrashing_, thrashing) || !thrashing) return;
+  state_.services.log.record("thrashing", {{"device", state_.card.device}});
+  if (state_.services.settings.quiet || state_.services.told_of_thrashing.exchange(true)) return;
+  print_line(fmt::format(
+      "GPU {} is thrashing: pages leave again before they have paid for their move, so more of "
+      "them will be read over the link; a larger budget than {} would help",
+      state_.card.device, format_bytes(state_.residency.budget)));
 }
 
 void Gate::await_pages(Lock& lock, std::span<const PageId> pages) {
@@ -158,7 +180,7 @@ CUresult Gate::reach_everything(Lock& lock, const Work& work, const char* reason
       state_.services.log.record("opaque", {{"kernel", work.kernel}, {"reason", reason}});
     }
   }
-  return state_.make_all_usable(lock, false);
+  return state_.make_all_usable(lock);
 }
 
 void Gate::start_timing(const Work& work, const Use& use, std::uint64_t key, Flight& flight) {
@@ -174,10 +196,12 @@ void Gate::start_timing(const Work& work, const Use& use, std::uint64_t key, Fli
       .host_share = static_cast<double>(on_host) / static_cast<double>(std::max<Bytes>(total, 1))};
   if (state_.flights.take_event(work.context, true, flight.started) == CUDA_SUCCESS) {
     state_.driver.event_record(flight.started, work.stream);
+    flight.timed_from = Clock::now();
   }
 }
 
 void Gate::leave(const Work& work, Ticket& ticket) {
+  const Clock::time_point submitted = Clock::now();
   Lock lock(state_.mutex);
   if (!ticket.observed) {
     --state_.unobserved_calls;
@@ -190,6 +214,11 @@ void Gate::leave(const Work& work, Ticket& ticket) {
     const std::shared_ptr<const GpuTools> tools = flight.sample ? state_.tools : nullptr;
     {
       const Unlocked unlocked(lock);
+      // A copy may be over when its call returns.
+      if (flight.started != nullptr && work.kernel != 0 &&
+          state_.driver.event_query(flight.started) == CUDA_SUCCESS) {
+        flight.launch_seconds = seconds(submitted - flight.timed_from);
+      }
       if (tools) WriteProbe::after(*tools, work, *flight.sample);
       if (result == CUDA_SUCCESS) result = state_.driver.event_record(flight.done, work.stream);
       // With no event to say when the work ends, the only safe course is to see it end.

@@ -41,6 +41,7 @@ class Gate {
   void await_pages(Lock& lock, std::span<const PageId> pages);
   void await_moves(Lock& lock, std::span<const PageId> pages, const std::function<bool()>& done);
   CUresult hold(Lock& lock, const Work& work, Flight& flight);
+  void follow_thrashing(bool thrashing);
   CUresult reach_everything(Lock& lock, const Work& work, const char* reason, Flight& flight);
   void start_timing(const Work& work, const Use& use, std::uint64_t key, Flight& flight);
 
@@ -48,6 +49,7 @@ class Gate {
   Scheduler& scheduler_;
   Scanner& scanner_;
   Clock::time_point last_release_;
+  bool thrashing_ = false;
   std::set<std::pair<std::uint64_t, const char*>> reported_opaque_;
 };
 

@@ -11,8 +11,6 @@ extern "C" const char spillway_kernels_image[];
 namespace spillway {
 namespace {
 
-// Enough to fill the link, and few enough to leave the program its multiprocessors.
-constexpr unsigned kCopyBlocks = 16;
 constexpr unsigned kScanBlocksPerMultiprocessor = 8;
 
 template <typename Job>
@@ -80,12 +78,13 @@ CUresult GpuTools::add_probes() {
   return allocate_pinned(driver, kProbeSlots * kProbeSlotBytes, probes);
 }
 
-CUresult GpuTools::copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans) const {
+CUresult GpuTools::copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans,
+                                  unsigned threads) const {
   while (!spans.empty()) {
     kernels::CopyBatch batch{};
     batch.count = std::min<std::size_t>(spans.size(), kernels::kMaxCopySpans);
     std::ranges::copy(spans.first(batch.count), batch.spans);
-    SPILLWAY_TRY(launch(driver, copy_kernel, kCopyBlocks, kernels::kCopyThreads, stream, batch));
+    SPILLWAY_TRY(launch(driver, copy_kernel, kernels::kCopyBlocks, threads, stream, batch));
     spans = spans.subspan(batch.count);
   }
   return CUDA_SUCCESS;

@@ -46,7 +46,8 @@ struct GpuTools {
   CUresult load(std::span<const kernels::Vector> key_words, Bytes page_bytes, Span program);
   CUresult add_probes();
 
-  CUresult copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans) const;
+  CUresult copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans,
+                          unsigned threads = kernels::kNarrowCopyThreads) const;
   CUresult copy_by_engine(CUstream stream, std::span<const kernels::CopySpan> spans) const;
   // On `checking`, into the bench, followed by its event.
   [[nodiscard]] CUresult fingerprint(const Bench& bench, Span data) const;

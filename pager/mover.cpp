@@ -1,7 +1,6 @@
 #include "pager/mover.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <thread>
 
 namespace spillway {
@@ -66,7 +65,7 @@ class Mover::Run {
       page_.fingerprints.clear();
     } else if (move_.to == Tier::host) {
       state_.frames.pool(page_.device);
-    } else if (before_.blank || page_.rewrites >= kRewritesToBeUsual) {
+    } else if (is_empty() || page_.rewrites >= kRewritesToBeUsual) {
       // A copy would save nothing, and another page can use the frame.
       state_.frames.pool(page_.host);
     }
@@ -78,7 +77,7 @@ class Mover::Run {
     state_.residency.end_move(move_.page, arrived);
     PageState& now = state_.residency.pages[move_.page];
     now.has_host_copy = now.tier == Tier::device && page_.host;
-    now.blank = now.blank && !page_.mapped;
+    now.blank = (now.blank || (arrived && before_.dead)) && !page_.mapped;
     page_.unmapped_since = Clock::now();
     state_.table.set_usable(move_.page, page_.mapped);
     if (abandoned_) --state_.abandoned_moves;
@@ -94,9 +93,18 @@ class Mover::Run {
   }
 
  private:
+  [[nodiscard]] bool is_empty() const { return before_.blank || before_.dead; }
+
+  CUresult drop_contents() {
+    page_.fingerprints.clear();
+    return page_.unmap(state_.space);
+  }
+
   CUresult fetch() {
     SPILLWAY_TRY(state_.frames.take(Tier::device, page_.bytes, page_.device));
-    if (!before_.blank) {
+    if (is_empty()) {
+      SPILLWAY_TRY(drop_contents());
+    } else {
       SPILLWAY_TRY(state_.frames.ensure_alias(page_.device));
       SPILLWAY_TRY(state_.frames.ensure_alias(page_.host));
       SPILLWAY_TRY(page_.unmap(state_.space));
@@ -109,6 +117,7 @@ class Mover::Run {
 
   CUresult evict() {
     if (!page_.host) SPILLWAY_TRY(state_.take_host_frame(page_.bytes, page_.host));
+    if (is_empty()) return drop_contents();
     SPILLWAY_TRY(state_.frames.ensure_alias(page_.host));
     SPILLWAY_TRY(state_.frames.ensure_alias(page_.device));
     SPILLWAY_TRY(page_.unmap(state_.space));
@@ -140,39 +149,9 @@ class Mover::Run {
       spans.push_back({to.alias + run.address, from.alias + run.address, run.bytes});
     }
     copied_ = total_of(runs);
-    const bool inbound = to.tier == Tier::device;
-    LinkMeter& meter = inbound ? state_.inbound : state_.outbound;
-    Lock lock(state_.mutex);
-    const CopyMethod method = meter.choose(copied_, spans.size());
-    lock.unlock();
-
-    SPILLWAY_TRY(submit(spans, inbound, method));
-    SPILLWAY_TRY(wait_for(bench_.copy_done));
-
-    float milliseconds = 0;
-    state_.driver.event_elapsed_time(&milliseconds, bench_.copy_started, bench_.copy_done);
-    lock.lock();
-    if (meter.measured(method, copied_, spans.size(), milliseconds / 1e3)) {
-      if (inbound) state_.recorder.write(trace::Kind::link, {static_cast<Bytes>(meter.rate())});
-      state_.services.log.record(
-          "link", {{"device", state_.card.device},
-                   {"direction", inbound ? "in" : "out"},
-                   {"method", meter.best() == CopyMethod::kernel ? "kernel" : "engine"},
-                   {"bytes_per_second", std::llround(meter.rate())},
-                   {"kernel_gain", meter.kernel_gain()}});
-    }
-    if (inbound && meter.rate() > 0) state_.residency.rates.link = meter.rate();
-    return CUDA_SUCCESS;
-  }
-
-  CUresult submit(std::span<const CopySpan> spans, bool inbound, CopyMethod method) {
-    CUstream stream = inbound ? tools_->inbound : tools_->outbound;
-    const std::lock_guard lock(inbound ? mover_.inbound_mutex_ : mover_.outbound_mutex_);
     queued_ = true;
-    SPILLWAY_TRY(state_.driver.event_record(bench_.copy_started, stream));
-    SPILLWAY_TRY(method == CopyMethod::kernel ? tools_->copy_by_kernel(stream, spans)
-                                              : tools_->copy_by_engine(stream, spans));
-    return state_.driver.event_record(bench_.copy_done, stream);
+    return mover_.link_.copy(*tools_, bench_, spans, to.tier,
+                             [this](CUevent done) { return wait_for(done); });
   }
 
   // Our kernels can be stuck behind one of the program's that waits for the launch we hold.

@@ -2,9 +2,7 @@
 // overlap on the link.
 #pragma once
 
-#include <mutex>
-
-#include "pager/device_state.hpp"
+#include "pager/link.hpp"
 #include "policy/planner.hpp"
 
 namespace spillway {
@@ -21,9 +19,7 @@ class Mover {
   class Run;
 
   DeviceState& state_;
-  // Keep a copy and the events that time it together on a stream.
-  std::mutex inbound_mutex_;
-  std::mutex outbound_mutex_;
+  Link link_{state_};
 };
 
 }  // namespace spillway

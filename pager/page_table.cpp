@@ -53,8 +53,7 @@ void PageTable::detach(Region& region, Span range) {
   region.pages.erase(region.pages.begin() + first, region.pages.begin() + end);
   region.starts.erase(region.starts.begin() + first, region.starts.begin() + end);
   region.paged_bytes -= range.bytes;
-  region.boundaries.erase(region.boundaries.lower_bound(range.address),
-                          region.boundaries.lower_bound(range.end()));
+  region.ranges.forget(range);
 }
 
 void PageTable::condemn(Region& region) {
@@ -90,6 +89,21 @@ std::vector<PageTable::Remains> PageTable::collect() {
 Region* PageTable::find(DeviceAddress address) const {
   const auto* region = at_or_before(regions_, address + kGranule);
   return region != nullptr && address < (*region)->span.end() + kGranule ? region->get() : nullptr;
+}
+
+Span PageTable::page_holding(const Region& region, DeviceAddress address) const {
+  if (region.pages.empty()) return {};
+  const std::size_t index = region.page_index(address);
+  const Span page{region.starts[index], residency.pages[region.pages[index]].bytes};
+  return page.contains(address) ? page : Span{};
+}
+
+void PageTable::set_dead(const Region& region, bool dead) {
+  for (const PageId id : region.pages) {
+    PageState& page = residency.pages[id];
+    page.dead = dead;
+    if (dead && page.tier == Tier::host && !page.moving && !pages_[id]->mapped) page.blank = true;
+  }
 }
 
 void PageTable::set_usable(PageId id, bool usable) {

@@ -43,7 +43,10 @@ class PageTable {
   // An address in the spare granule on either side counts.
   [[nodiscard]] Region* find(DeviceAddress address) const;
 
-  // The same, or what stands for the variables if the address is in one.
+  // Empty if the address is in a gap, or outside the region.
+  [[nodiscard]] Span page_holding(const Region& region, DeviceAddress address) const;
+
+  // The same as find(), or what stands for the variables if the address is in one.
   Region* find_holder(DeviceAddress address) {
     return variables.contains(address) ? &variables.holder : find(address);
   }
@@ -58,6 +61,7 @@ class PageTable {
   void set_usable(PageId id, bool usable);
 
   void escape(Region& region);
+  void set_dead(const Region& region, bool dead);
 
   [[nodiscard]] bool invariant() const;
 

@@ -273,7 +273,7 @@ void Pager::freeze() {
   Lock lock(state_.mutex);
   scheduler_.stop();
   ++state_.held_launches;
-  if (state_.make_all_usable(lock, false) == CUDA_SUCCESS) scheduler_.stop_observing();
+  if (state_.make_all_usable(lock) == CUDA_SUCCESS) scheduler_.stop_observing();
   --state_.held_launches;
 }
 

@@ -48,6 +48,8 @@ CUresult Pools::allocate(CUmemoryPool pool, CUstream stream, Bytes bytes, Device
   if (std::optional<Allocation> block = reuse(from, stream_id, bytes)) {
     add_to(from.used, from.used_high, bytes);
     block->span.bytes = bytes;
+    lock.unlock();
+    allocator_.keep_contents(*block);
     allocator_.restore(*block);
     address = block->span.address;
     return CUDA_SUCCESS;
@@ -114,7 +116,7 @@ CUresult Pools::free(const Allocation& allocation, CUstream stream) {
   SPILLWAY_TRY(driver.stream_get_id(stream, &stream_id));
   SPILLWAY_TRY(driver.stream_get_ctx(stream, &block.context));
   const DriverScope scope(driver, block.context);
-  const std::lock_guard lock(mutex_);
+  Lock lock(mutex_);
   std::vector<CUevent>& events = spare_events_[block.context];
   if (events.empty()) {
     SPILLWAY_TRY(driver.event_create(&block.freed, CU_EVENT_DISABLE_TIMING));
@@ -122,6 +124,11 @@ CUresult Pools::free(const Allocation& allocation, CUstream stream) {
   }
   SPILLWAY_TRY(driver.event_record(block.freed = events.back(), stream));
   events.pop_back();
+  {
+    // Only now can the free not fail, and only later can the block be handed out again.
+    const Unlocked unlocked(lock);
+    allocator_.discard_contents(allocation, {block.context, stream});
+  }
 
   Pool& pool = pools_[allocation.pool];
   if (allocation.pool == nullptr) {

@@ -1,6 +1,7 @@
 #include "pager/reach.hpp"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "pager/stretch.hpp"
@@ -24,8 +25,8 @@ void for_each_pointee(const PageTable& table, std::vector<DeviceAddress>& pointe
 
 class ReachFinder {
  public:
-  ReachFinder(PageTable& table, const Work& work, Flight& flight)
-      : table_(table), work_(work), flight_(flight) {}
+  ReachFinder(PageTable& table, const Work& work, Overlap overlap, Flight& flight)
+      : table_(table), work_(work), by_extents_(overlap == Overlap::extents), flight_(flight) {}
 
   Reach find() && {
     std::vector<DeviceAddress> pointers = work_.pointers;
@@ -38,15 +39,17 @@ class ReachFinder {
     }
     for_each_pointee(table_, pointers, [&](Region& region, auto own) {
       use(region, own);
-      if (region.whole) reach_pages(region.pages);
-      if (!region.whole) make_opaque("memory that the program maps piece by piece");
+      reach_into(region);
       if (work_.kernel != 0) look_behind(region);
     });
+    if (by_extents_) {
+      for (const Stretch& stretch : stretches_.possible) reach_pages(stretch.pages());
+    }
     flight_.arguments = flight_.regions.size();
     for_each_pointee(table_, behind_, [&](Region& region, auto own) {
       if (std::ranges::count(flight_.regions, &region) == 0) use(region, own);
     });
-    fit_to_budget(used_, table_.residency);
+    fit_to_budget(stretches_.likely, table_.residency);
     for (const Span& span : work_.spans) add_span(span);
     describe_use();
     return std::move(reach_);
@@ -60,7 +63,21 @@ class ReachFinder {
 
   void use(Region& region, std::span<const DeviceAddress> pointers) {
     refer_to(region);
-    add_stretches(region, pointers, table_.residency.budget, used_);
+    stretches_.add(region, pointers);
+  }
+
+  [[nodiscard]] bool is_pool(const Region& region) const {
+    return region.is_pool(table_.residency.budget);
+  }
+
+  void reach_into(const Region& region) {
+    if (by_extents_ && is_pool(region)) {
+      reach_.guessed.push_back(&region);
+    } else if (region.whole) {
+      reach_pages(region.pages);
+    } else {
+      make_opaque("memory that the program maps piece by piece");
+    }
   }
 
   void reach_pages(std::span<const PageId> pages) {
@@ -75,7 +92,7 @@ class ReachFinder {
     if (region.given_to.size() >= kMostKernelsKept) region.given_to.clear();
     if (region.given_to.insert(work_.kernel).second) flight_.has_new_argument = true;
     const std::optional<bool> holds_pointers = region.stored.seen_by(work_.kernel);
-    if (region.paged_bytes > table_.residency.budget) {
+    if (!by_extents_ && region.paged_bytes > table_.residency.budget) {
       // Most of it would be scanned over the link, to let little else move.
       make_opaque("allocation larger than the budget");
     } else if (!holds_pointers) {
@@ -90,16 +107,23 @@ class ReachFinder {
     Region* region = span.bytes == 0 ? nullptr : table_.find(span.address);
     if (region == nullptr || region->pages.empty()) return;
     refer_to(*region);
+    if (is_pool(*region) && span.bytes >= kGranule) {
+      region->ranges.note(std::array{span.address, std::min(span.end(), region->span.end())});
+    }
     const DeviceAddress last = span.address + std::min(span.bytes - 1, region->span.bytes);
     const Stretch stretch{region, region->page_index(span.address), region->page_index(last) + 1};
     reach_pages(stretch.pages());
-    if (stretch.bytes(table_.residency) <= table_.residency.budget / 2) used_.push_back(stretch);
+    if (stretch.bytes(table_.residency) <= table_.residency.budget / 2) {
+      stretches_.likely.push_back(stretch);
+    }
   }
 
   void describe_use() {
-    Use& use =
-        reach_.use = {.kernel = work_.kernel, .shape = work_.shape, .traffic = work_.traffic};
-    for (const Stretch& stretch : used_) {
+    Use& use = reach_.use = {.kernel = work_.kernel,
+                             .shape = work_.shape,
+                             .traffic = work_.traffic,
+                             .drains = reach_.opaque != nullptr};
+    for (const Stretch& stretch : stretches_.likely) {
       const std::span<const PageId> pages = stretch.pages();
       if (pages.empty()) continue;
       use.extents.push_back({stretch.region->starts[stretch.first], stretch.bytes(table_.residency),
@@ -110,16 +134,17 @@ class ReachFinder {
 
   PageTable& table_;
   const Work& work_;
+  bool by_extents_;
   Flight& flight_;
   Reach reach_{.opaque = work_.opaque};
-  std::vector<Stretch> used_;
+  StretchFinder stretches_{work_.integers, table_.residency.budget};
   std::vector<DeviceAddress> behind_;  // where the pointers stored in its arguments lead
 };
 
 }  // namespace
 
-Reach find_reach(PageTable& table, const Work& work, Flight& flight) {
-  return ReachFinder(table, work, flight).find();
+Reach find_reach(PageTable& table, const Work& work, Overlap overlap, Flight& flight) {
+  return ReachFinder(table, work, overlap, flight).find();
 }
 
 void note_possible_stores(PageTable& table, const StreamKey& stream, const Flight& flight) {

@@ -10,12 +10,13 @@ inline constexpr const char* kLeadsToPointers = "pointers in memory";
 
 struct Reach {
   Use use;
-  const char* opaque = nullptr;    // see Work
-  std::vector<Region*> unscanned;  // behind its pointers, and due for a scan
+  const char* opaque = nullptr;        // see Work
+  std::vector<Region*> unscanned;      // behind its pointers, and due for a scan
+  std::vector<const Region*> guessed;  // pools that it is taken to reach only parts of
 };
 
 // Also lists the reached pages in `flight`, and has it refer to every region involved.
-Reach find_reach(PageTable& table, const Work& work, Flight& flight);
+Reach find_reach(PageTable& table, const Work& work, Overlap overlap, Flight& flight);
 
 // For work that has been submitted. A kernel that is given a region for the first time may store
 // its address in any other that it was given, or in a variable.

@@ -29,6 +29,8 @@ std::uint64_t Recorder::number_of(const Work& work, const Flight& flight) {
       work.pointers.size(), work.spans.size()};
   numbers.insert(numbers.end(), work.pointers.begin(), work.pointers.end());
   for (const Span& span : work.spans) numbers.insert(numbers.end(), {span.address, span.bytes});
+  numbers.push_back(work.integers.size());
+  numbers.insert(numbers.end(), work.integers.begin(), work.integers.end());
   if (const auto known = works_.find(numbers); known != works_.end()) return known->second;
 
   if (numbers_kept_ > kMostNumbersKept) {

@@ -11,6 +11,7 @@
 
 #include "pager/address_space.hpp"
 #include "pager/captures.hpp"
+#include "pager/ranges.hpp"
 #include "policy/residency.hpp"
 
 namespace spillway {
@@ -68,11 +69,15 @@ struct Region {
   std::vector<DeviceAddress> starts;  // of those pages
   Bytes paged_bytes = 0;
 
+  std::uint64_t tenancy = 1;  // counts the times that a pool has handed it out
   int users = 0;  // callers and flights that refer to it, and keep it from being destroyed
   bool escaped = false;
   StoredPointers stored;
   std::unordered_set<std::uint64_t> given_to;  // kernels
-  std::set<DeviceAddress> boundaries;          // granules that pointers have led to
+  Ranges ranges;
+
+  // Its pointers are followed only part of the way, or there is no room to find out otherwise.
+  [[nodiscard]] bool is_pool(Bytes budget) const { return !whole || paged_bytes > budget; }
 
   // Of the page that holds the address, or else the nearest before it, or else the first.
   [[nodiscard]] std::size_t page_index(DeviceAddress address) const {

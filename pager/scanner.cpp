@@ -8,6 +8,8 @@ namespace spillway {
 namespace {
 
 constexpr const char* kNotScanned = "not scanned yet";
+// The rest of a pool may be moving. A table of pointers has some near its start.
+constexpr Bytes kScannedInPool = 4 * kKiB;
 constexpr auto kSpin = std::chrono::microseconds(200);
 constexpr auto kPoll = std::chrono::microseconds(50);
 
@@ -24,7 +26,8 @@ std::vector<DeviceAddress> take_marked(std::span<std::uint8_t> granules, DeviceA
 
 }  // namespace
 
-const char* Scanner::scan(Lock& lock, const Work& work, std::span<Region* const> regions) {
+const char* Scanner::scan(Lock& lock, const Work& work, const Reach& reach) {
+  const std::span<Region* const> regions = reach.unscanned;
   // Another thread's scan may be waiting for a long kernel. This launch need not.
   const Lock buffers(mutex_, std::try_to_lock);
   const std::shared_ptr<const GpuTools> tools = state_.tools;
@@ -36,7 +39,7 @@ const char* Scanner::scan(Lock& lock, const Work& work, std::span<Region* const>
   if (state_.flights.take_event(work.context, false, pending_.done) != CUDA_SUCCESS) {
     return kNotScanned;
   }
-  const std::vector<Job> jobs = list_jobs(work.context, regions);
+  const std::vector<Job> jobs = list_jobs(work, reach);
   CUresult result = CUDA_SUCCESS;
   {
     const Unlocked unlocked(lock);
@@ -57,18 +60,24 @@ bool Scanner::previous_scan_ended() {
   return true;
 }
 
-std::vector<Scanner::Job> Scanner::list_jobs(CUcontext context,
-                                             std::span<Region* const> regions) const {
+std::vector<Scanner::Job> Scanner::list_jobs(const Work& work, const Reach& reach) const {
+  constexpr Bytes kAlignment = sizeof(kernels::Vector);
   const Variables& variables = state_.table.variables;
   std::vector<Job> jobs;
-  for (std::size_t i = 0; i < regions.size(); ++i) {
-    const Region& region = *regions[i];
-    if (&region != &variables.holder) {
-      jobs.push_back({{region.span.address, round_up(region.used, sizeof(kernels::Vector))}, i});
-      continue;
+  for (std::size_t i = 0; i < reach.unscanned.size(); ++i) {
+    const Region& region = *reach.unscanned[i];
+    if (&region == &variables.holder) {
+      for (const Span run : variables.runs(work.context, kAlignment)) jobs.push_back({run, i});
+    } else if (std::ranges::count(reach.guessed, &region) != 0) {
+      for (const DeviceAddress pointer : std::set(work.pointers.begin(), work.pointers.end())) {
+        const Span page = state_.table.page_holding(region, pointer);
+        if (page.bytes == 0) continue;
+        const DeviceAddress start = round_down(pointer, kAlignment);
+        jobs.push_back({{start, std::min(kScannedInPool, page.end() - start)}, i});
+      }
+    } else {
+      jobs.push_back({{region.span.address, round_up(region.used, kAlignment)}, i});
     }
-    for (const Span run : variables.runs(context, sizeof(kernels::Vector)))
-      jobs.push_back({run, i});
   }
   return jobs;
 }

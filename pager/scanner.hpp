@@ -14,9 +14,9 @@ class Scanner {
   Scanner(DeviceState& state, Scheduler& scheduler) : state_(state), scheduler_(scheduler) {}
 
   // Scans in the order of the work's stream, since an earlier kernel may be about to write a
-  // table, and waits for the answer. Returns why the work is opaque, or null. The regions must be
-  // pinned and usable.
-  const char* scan(Lock& lock, const Work& work, std::span<Region* const> regions);
+  // table, and waits for the answer. Returns why the work is opaque, or null. What it reaches must
+  // be pinned and usable.
+  const char* scan(Lock& lock, const Work& work, const Reach& reach);
 
   // Marks the regions that `pointers` lead to as escaped, and as targets of `holder` if any.
   // True if there was one.
@@ -33,8 +33,7 @@ class Scanner {
   };
 
   bool previous_scan_ended();
-  [[nodiscard]] std::vector<Job> list_jobs(CUcontext context,
-                                           std::span<Region* const> regions) const;
+  [[nodiscard]] std::vector<Job> list_jobs(const Work& work, const Reach& reach) const;
   [[nodiscard]] CUresult submit(const GpuTools& tools, CUstream stream,
                                 std::span<const Job> jobs) const;
   bool await(Lock& lock);

@@ -139,6 +139,9 @@ void Scheduler::retire() {
     if (flight.timing.key != 0 && flight.timing.seconds > 0)
       state_.policy->timed(flight.timing, state_.residency.rates);
     state_.recorder.ended(flight);
+    if (flight.ends_tenancy != 0 && flight.ends_tenancy == flight.regions[0]->tenancy) {
+      state_.table.set_dead(*flight.regions[0], true);
+    }
   });
   if (error != CUDA_SUCCESS) report_gpu_error(error);
 }
@@ -159,11 +162,14 @@ void Scheduler::report_gpu_error(CUresult error) {
   stop();
   if (error == CUDA_ERROR_DEINITIALIZED) return;
   state_.services.log.record("gpu_error", {{"reason", state_.driver.error_name(error)}});
-  if (error == CUDA_ERROR_ILLEGAL_ADDRESS && state_.services.settings.overlap != Overlap::off) {
-    print_line(
-        "the GPU touched an illegal address while pages were being moved; if the program works "
-        "without Spillway, it hides pointers from the scan: set SPILLWAY_OVERLAP=off");
-  }
+  const Overlap overlap = state_.services.settings.overlap;
+  if (error != CUDA_ERROR_ILLEGAL_ADDRESS || overlap == Overlap::off) return;
+  print_line(
+      std::string("the GPU touched an illegal address while pages were being moved; if the program "
+                  "works without Spillway, ") +
+      (overlap == Overlap::extents
+           ? "a kernel went past the range guessed for it: set SPILLWAY_OVERLAP=allocations, or off"
+           : "it hides pointers from the scan: set SPILLWAY_OVERLAP=off"));
 }
 
 void Scheduler::plan() {
@@ -209,7 +215,9 @@ void Scheduler::run_moves(int bench) {
 
     // The device frame is on its way to another page by now. If this fails, the gate tries again.
     const PageState& page = state_.residency.pages[move.page];
-    const bool can_wait = arrived && move.returns && !page.escaped && state_.may_leave_unmapped();
+    const bool can_wait =
+        arrived && !page.escaped &&
+        (move.returns ? state_.is_overlapping() : page.blank && state_.may_leave_unmapped());
     if (!can_wait && !page.moving && !state_.table[move.page].mapped) {
       state_.map_in_place(lock, move.page);
     }

@@ -32,6 +32,7 @@ struct Services {
   Captures captures;
   Bypass bypass;
   std::atomic<bool> told_of_spill = false;
+  std::atomic<bool> told_of_thrashing = false;
 };
 
 }  // namespace spillway

@@ -3,20 +3,14 @@
 namespace spillway {
 namespace {
 
-// A boundary may be left over from a tensor that is gone, so a near one is not believed.
-constexpr Bytes kShortestShareOfBudget = 16;
-
-// In a pool, a tensor runs from its pointer to the next address that any pointer has led to. The
-// last is taken to be as long as the one before it.
-Bytes length_from(const std::set<DeviceAddress>& boundaries, DeviceAddress start, Bytes budget) {
-  const auto at = boundaries.find(start);
-  Bytes length = budget;
-  if (std::next(at) != boundaries.end()) {
-    length = *std::next(at) - start;
-  } else if (at != boundaries.begin()) {
-    length = start - *std::prev(at);
+void add_range(Region& region, Span range, std::vector<Stretch>& stretches) {
+  const std::size_t first = region.page_index(range.address);
+  const std::size_t end = std::max(first + 1, region.pages_before(range.end()));
+  if (!stretches.empty() && stretches.back().region == &region && first < stretches.back().end) {
+    stretches.back().end = std::max(stretches.back().end, end);
+  } else {
+    stretches.push_back({&region, first, end});
   }
-  return std::clamp(length, budget / kShortestShareOfBudget, budget / 2);
 }
 
 }  // namespace
@@ -27,26 +21,19 @@ Bytes Stretch::bytes(const Residency& residency) const {
   return total;
 }
 
-void add_stretches(Region& region, std::span<const DeviceAddress> pointers, Bytes budget,
-                   std::vector<Stretch>& stretches) {
+void StretchFinder::add(Region& region, std::span<const DeviceAddress> pointers) {
   if (region.pages.empty()) return;
-  if (region.whole && region.paged_bytes <= budget) {
-    stretches.push_back({&region, 0, region.pages.size(), region.page_index(pointers.front())});
+  if (!region.is_pool(budget_)) {
+    likely.push_back({&region, 0, region.pages.size(), region.page_index(pointers.front())});
     return;
   }
+  if (!sizes_) sizes_.emplace(integers_);
+  region.ranges.note(pointers);
   for (const DeviceAddress pointer : pointers) {
-    region.boundaries.insert(round_down(pointer, kGranule));
-  }
-  for (const DeviceAddress pointer : pointers) {
-    const DeviceAddress start = round_down(pointer, kGranule);
-    const std::size_t first = region.page_index(pointer);
-    const std::size_t end = std::max(
-        first + 1, region.pages_before(start + length_from(region.boundaries, start, budget)));
-    if (!stretches.empty() && stretches.back().region == &region && first < stretches.back().end) {
-      stretches.back().end = std::max(stretches.back().end, end);
-    } else {
-      stretches.push_back({&region, first, end});
-    }
+    const Ranges::Guess guess =
+        region.ranges.guess(pointer, region.span.address + region.used, *sizes_, budget_);
+    add_range(region, {pointer, guess.likely}, likely);
+    add_range(region, {pointer, guess.longest}, possible);
   }
 }
 

@@ -18,9 +18,23 @@ struct Stretch {
   [[nodiscard]] Bytes bytes(const Residency& residency) const;
 };
 
-// The pointers are in order, and all lead to the region.
-void add_stretches(Region& region, std::span<const DeviceAddress> pointers, Bytes budget,
-                   std::vector<Stretch>& stretches);
+// For one piece of work.
+class StretchFinder {
+ public:
+  StretchFinder(std::span<const std::uint64_t> integers, Bytes budget)
+      : integers_(integers), budget_(budget) {}
+
+  // The pointers are in order, and all lead to the region.
+  void add(Region& region, std::span<const DeviceAddress> pointers);
+
+  std::vector<Stretch> likely;
+  std::vector<Stretch> possible;  // only of pools
+
+ private:
+  std::span<const std::uint64_t> integers_;
+  Bytes budget_;
+  std::optional<ArgumentSizes> sizes_;
+};
 
 // If they do not fit together, each gets a share.
 void fit_to_budget(std::vector<Stretch>& stretches, const Residency& residency);

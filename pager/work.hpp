@@ -11,6 +11,8 @@ namespace spillway {
 inline constexpr const char* kOpaqueBySetting = "setting";
 
 struct Work {
+  static constexpr std::size_t kMostIntegers = 48;
+
   CUstream stream = nullptr;
   CUcontext context = nullptr;  // the stream's
   // False if the driver only looks at the memory during the call, as when it builds a graph.
@@ -21,6 +23,7 @@ struct Work {
   std::uint64_t kernel = 0;  // zero for a copy or memset, which follows no pointer in memory
   std::uint64_t shape = 0;
   std::vector<DeviceAddress> pointers;  // each reaches its whole allocation
+  std::vector<std::uint64_t> integers;  // what may be sizes: its threads, then from its arguments
   std::vector<Span> spans;              // each reaches only itself
   std::optional<Bytes> traffic;         // see Use
   bool copies_to_host = false;

@@ -14,10 +14,7 @@ constexpr std::size_t kMostKernels = 65536;
 
 bool is_mapped(PageTable& table, Span span) {
   const Region* region = table.find(span.address);
-  if (region == nullptr || region->pages.empty()) return false;
-  const std::size_t index = region->page_index(span.address);
-  const Span page{region->starts[index], table[region->pages[index]].bytes};
-  return page.contains(span.address) && span.end() <= page.end();
+  return region != nullptr && span.end() <= table.page_holding(*region, span.address).end();
 }
 
 }  // namespace

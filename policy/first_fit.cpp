@@ -9,7 +9,7 @@ class FirstFit final : public Policy {
  public:
   [[nodiscard]] bool moves_pages() const override { return false; }
   void added(PageId /*page*/) override {}
-  Advice used(const Use& /*use*/) override { return {}; }
+  Advice used(const Use& /*use*/, const Residency& /*residency*/) override { return {}; }
   Choice choose_victim(const Residency& /*residency*/, std::uint64_t /*distance*/,
                        bool /*patient*/) override {
     return {};

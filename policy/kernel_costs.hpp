@@ -14,21 +14,28 @@ class KernelCosts {
   struct Estimate {
     std::optional<double> traffic;  // an upper bound, in bytes; empty before the first timing
     double seconds;                 // when resident; zero before the first timing
+    bool is_measured;               // by a run in place
     bool wants_timing;
   };
 
   // Counts a launch.
-  Estimate launched(std::uint64_t key);
-  void timed(const Timing& timing, const Rates& rates);
+  Estimate launched(std::uint64_t key, const Rates& rates);
+  // Counts a launch that would wait for so many bytes. True, once, if it should run in place
+  // instead.
+  bool waited(std::uint64_t key, double missing, const Rates& rates);
+
+  enum class Finding : std::uint8_t { none, moved_for_nothing };
+  Finding timed(const Timing& timing, const Rates& rates);
 
  private:
   struct Cost {
     std::uint64_t launches = 0;
+    int long_waits = 0;
+    double missing_at_trial = 0;
     std::optional<double> resident_seconds;
     std::optional<double> in_place_traffic;
   };
 
-  double device_rate_ = 0;
   std::unordered_map<std::uint64_t, Cost> costs_;
 };
 

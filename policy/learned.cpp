@@ -6,11 +6,11 @@
 // - Pages are fetched ahead, nearest first, within a window: a share of the budget that holds
 //   what has been fetched and not yet used to the end. Without that bound a launching thread far
 //   ahead of the GPU would have every page evicted after every use.
-// - The window is lifted while the link could not otherwise bring the coming pages in time
+// - The window widens while the link could not otherwise bring the coming pages in time
 //   (Kimbrel et al.'s forestall). That keeps the link busy through a run of hits, and spreads the
 //   streamed pages evenly around the loop.
-// - A kernel too quick to have read half of an allocation reads it in place (kernel_costs.hpp),
-//   until such reads within one turn of the loop add up to the cost of a move.
+// - Timings say how much of its memory a kernel reads (kernel_costs.hpp), and that says whether
+//   reading it in place is cheaper than moving it (tolls.hpp).
 // - Where launches prove not to repeat (regime.hpp), the victim is the page least worth keeping by
 //   its history (reuse_model.hpp), and only what has always followed the latest launch is fetched
 //   ahead.
@@ -25,11 +25,11 @@
 #include "policy/regime.hpp"
 #include "policy/reuse_model.hpp"
 #include "policy/sequence.hpp"
+#include "policy/tolls.hpp"
 
 namespace spillway {
 namespace {
 
-constexpr double kSparseShare = 0.5;
 // Seconds. A display stands still while a kernel runs, and its watchdog ends one that takes a few.
 constexpr double kLongestInPlace = 0.1;
 // Knowing nothing, it moves: that mistake costs one copy, the other up to seventy.
@@ -41,13 +41,25 @@ constexpr std::uint64_t kWholeTurn = std::numeric_limits<std::uint64_t>::max();
 constexpr double kUsableShareOfLink = 0.9;
 constexpr std::uint64_t kLaunchesPerJudgement = 32;
 constexpr double kSecondsPerJudgement = 1e-3;
+// Where moves are dear, a bound on the traffic is doubted, so that a run in place may measure it.
+constexpr double kLikelyShareOfBound = 0.67;
+// Nothing hides those moves, so fetching ahead only fills the link's queue.
+constexpr Bytes kNarrowingWhileDrained = 4;
+constexpr double kCostOfDead = 0.2;
 constexpr std::size_t kMaxNeeds = 8;
-constexpr std::uint64_t kShortestTurn = 256;
+constexpr Bytes kTrialShareOfBudget = 8;
 
-Bytes window_of(const Residency& residency) { return std::min(residency.budget / 10, 2 * kGiB); }
+Bytes window_of(const Residency& residency) {
+  constexpr Bytes kFewPages = 256 * kMiB;
+  return std::clamp(residency.budget / 16, std::min(residency.budget / 10, kFewPages), 2 * kGiB);
+}
 
-bool is_missing(const PageState& page) {
-  return page.tier == Tier::host && !page.moving && !page.fixed;
+Bytes on_host(std::span<const PageId> pages, const Residency& residency) {
+  Bytes bytes = 0;
+  for (const PageId id : pages) {
+    if (residency.pages[id].tier == Tier::host) bytes += residency.pages[id].bytes;
+  }
+  return bytes;
 }
 
 class Learned final : public Policy {
@@ -56,10 +68,11 @@ class Learned final : public Policy {
     sequence_.added(page);
     reuse_.added(page, sequence_.now());
     regime_.added(page);
+    tolls_.added(page);
     notes_.reset(page);
   }
 
-  Advice used(const Use& use) override {
+  Advice used(const Use& use, const Residency& residency) override {
     std::uint64_t signature = use.kernel;
     Bytes significant = 0;
     for (const Use::Extent& extent : use.extents) {
@@ -68,58 +81,58 @@ class Learned final : public Policy {
       significant += extent.bytes;
     }
 
+    if (use.kernel != 0 && significant != 0) drains_ = use.drains;
+    if (use.drains) last_drain_ = sequence_.now();
+
     Advice advice;
     double traffic = use.traffic ? static_cast<double>(*use.traffic) : kUnknownTraffic;
+    bool too_long = false;
+    bool on_trial = false;
     if (!use.traffic && significant != 0) {
       const std::uint64_t key = hash_combine(hash_combine(use.kernel, use.shape), significant) | 1U;
-      const KernelCosts::Estimate estimate = costs_.launched(key);
+      const KernelCosts::Estimate estimate = costs_.launched(key, residency.rates);
       traffic = estimate.traffic.value_or(kUnknownTraffic);
+      too_long = traffic > kLongestInPlace * residency.rates.link;
+      if (!estimate.is_measured && tolls_.is_dear(use.drains)) traffic *= kLikelyShareOfBound;
+      on_trial = !too_long && is_worth_a_trial(key, use, residency);
       advice.seconds = estimate.seconds;
-      if (estimate.wants_timing) advice.timing_key = key;
+      if (estimate.wants_timing || on_trial) advice.timing_key = key;
     }
 
-    const bool too_long = use.kernel != 0 && traffic > kLongestInPlace * link_rate_;
-    auto page = use.pages.begin();
-    for (const Use::Extent& extent : use.extents) {
-      const double share = traffic / static_cast<double>(extent.bytes);
-      for (const auto end = page + extent.pages; page != end; ++page) {
-        notes_[*page].extent = extent.bytes;
-        notes_[*page].bytes = extent.bytes / extent.pages;
-        if (too_long || share >= kSparseShare || adds_up(*page, share))
-          advice.move.push_back(*page);
-      }
-    }
+    std::vector<PageId> kept;
+    if (!on_trial) advice.move = choose_pages(use, traffic, too_long, residency, kept);
     sequence_.record(signature, 1 + static_cast<double>(significant) / kMiB,
-                     std::max(advice.seconds, use.seconds_since_last), advice.move);
+                     std::max(advice.seconds, use.seconds_since_last), kept);
     const bool foreseen = sequence_.foresaw_latest();
-    for (const PageId id : advice.move) {
-      reuse_.used(id, sequence_.now());
-      regime_.used(id, notes_[id].bytes, foreseen);
-    }
+    for (const PageId id : kept) reuse_.used(id, sequence_.now());
+    for (const PageId id : advice.move) regime_.used(id, notes_[id].bytes, foreseen);
+    if (std::exchange(moved_for_nothing_, false)) tolls_.note_thrashing(residency.budget);
+    advice.thrashing = tolls_.is_thrashing();
     return advice;
   }
 
   void timed(const Timing& timing, const Rates& rates) override {
-    link_rate_ = rates.link;
-    costs_.timed(timing, rates);
+    if (costs_.timed(timing, rates) == KernelCosts::Finding::moved_for_nothing)
+      moved_for_nothing_ = true;
   }
 
   std::vector<Need> upcoming(const Residency& residency) override {
-    const bool behind = regime_.is_loop() && is_behind(residency);
-    const Bytes window = behind ? residency.budget / 2 : window_of(residency);
+    const Bytes deficit = regime_.is_loop() ? deficit_of(residency) : 0;
+    const Bytes usual = window_of(residency) / (drains_ ? kNarrowingWhileDrained : 1);
+    const Bytes window = std::min(usual + deficit / 2, residency.budget / 2);
     std::vector<Need> needs;
     Bytes filled = residency.fetched_in_flight;
     ++walk_;
     const auto visit = [&](PageId id, std::uint64_t distance, double /*seconds*/ = 0) {
       const PageState& page = residency.pages[id];
-      if ((!is_missing(page) && !page.awaiting_use) || !first_visit(id)) return true;
+      if ((!is_missing(id, page) && !page.awaiting_use) || !first_visit(id)) return true;
       if (filled >= window) return false;
       filled += page.bytes;
-      if (is_missing(page)) needs.push_back({id, distance});
+      if (is_missing(id, page)) needs.push_back({id, distance});
       return needs.size() < kMaxNeeds;
     };
     if (regime_.is_loop()) {
-      sequence_.walk_ahead(behind ? kWholeTurn : kHorizon, visit);
+      sequence_.walk_ahead(deficit != 0 ? kWholeTurn : kHorizon, visit);
     } else {
       sequence_.walk_habit(Sequence::Habit::sure, visit);
     }
@@ -129,19 +142,55 @@ class Learned final : public Policy {
   Choice choose_victim(const Residency& residency, std::uint64_t distance, bool patient) override {
     const Choice choice = regime_.is_loop() ? furthest_in_loop(residency, distance, patient)
                                             : least_worth_keeping(residency, distance);
-    if (choice.victim) regime_.evicted(*choice.victim, residency);
+    if (choice.victim) {
+      regime_.evicted(*choice.victim, residency);
+      tolls_.evicted(*choice.victim, residency);
+    }
     return choice;
   }
 
  private:
   struct Notes {
-    double debt = 0;  // read in place since turn_start, in moves of the page
-    std::uint64_t turn_start = 0;
-    std::uint64_t busy_until = 0;
+    bool read_in_place = false;  // at its last use, if it was not there already
     std::uint64_t walk = 0;
     Bytes extent = 0;  // of its last use
     Bytes bytes = 0;   // its share of that
   };
+
+  // Returns the pages to move. Those, and the ones that are worth keeping, are added to `kept`.
+  std::vector<PageId> choose_pages(const Use& use, double traffic, bool too_long,
+                                   const Residency& residency, std::vector<PageId>& kept) {
+    std::vector<PageId> moved;
+    auto page = use.pages.begin();
+    for (const Use::Extent& extent : use.extents) {
+      const auto bytes = static_cast<double>(extent.bytes);
+      tolls_.pass(std::min(traffic, bytes));
+      for (const auto end = page + extent.pages; page != end; ++page) {
+        const Tolls::Verdict verdict = tolls_.charge(*page, traffic / bytes, use.drains, residency);
+        const bool moves = too_long || verdict == Tolls::Verdict::move;
+        Notes& notes = notes_[*page];
+        notes.extent = extent.bytes;
+        notes.bytes = extent.bytes / extent.pages;
+        if (moves) moved.push_back(*page);
+        if (!moves && verdict == Tolls::Verdict::sparse) continue;
+        notes.read_in_place = !moves;
+        kept.push_back(*page);
+      }
+    }
+    return moved;
+  }
+
+  // A resident timing only bounds what a kernel reads. One that keeps waiting for much of the
+  // budget is worth a closer look.
+  bool is_worth_a_trial(std::uint64_t key, const Use& use, const Residency& residency) {
+    const Bytes missing = on_host(use.pages, residency);
+    return missing >= residency.budget / kTrialShareOfBudget &&
+           costs_.waited(key, static_cast<double>(missing), residency.rates);
+  }
+
+  [[nodiscard]] bool is_missing(PageId id, const PageState& page) const {
+    return page.tier == Tier::host && !page.moving && !page.fixed && !notes_[id].read_in_place;
+  }
 
   Choice least_worth_keeping(const Residency& residency, std::uint64_t distance) {
     reuse_.refit(residency, sequence_.now());
@@ -154,7 +203,7 @@ class Learned final : public Policy {
     residency.pages.for_each([&](PageId id, const PageState& page) {
       const bool coming = notes_[id].walk == walk_;
       if (!residency.can_evict(page) || (coming && distance != 0)) return;
-      const int copies = page.has_host_copy ? 1 : 2;
+      const int copies = page.dead ? 0 : page.has_host_copy ? 1 : 2;
       const std::tuple candidate{coming, copies * reuse_.worth(id, sequence_.now()), id};
       if (!least || candidate < *least) least = candidate;
     });
@@ -191,9 +240,10 @@ class Learned final : public Policy {
       best = best_at_hand;
     }
     const bool gpu_has_backlog = residency.fetched_in_flight > window_of(residency);
-    if (!best.unused && patient && gpu_has_backlog && !is_behind(residency)) return choice;
+    if (!best.unused && patient && gpu_has_backlog && deficit_of(residency) == 0) return choice;
     choice.victim = best.page;
-    choice.returns = !best.unused;
+    const bool loop_drains = last_drain_ && sequence_.now() - *last_drain_ <= sequence_.period();
+    choice.returns = best.page && !best.unused && !notes_[*best.page].read_in_place && !loop_drains;
     return choice;
   }
 
@@ -211,6 +261,7 @@ class Learned final : public Policy {
   // In fetches of the same bytes.
   [[nodiscard]] double eviction_cost(const Residency& residency, PageId id) const {
     const PageState& page = residency.pages[id];
+    if (page.dead) return kCostOfDead;
     const double leaving = page.has_host_copy ? 0 : residency.needs_new_frame(page) ? 3 : 1;
     const double mapping = static_cast<double>(4 * kMiB) / static_cast<double>(page.bytes);
     // Streaming a large allocation takes room for all of it at once.
@@ -219,49 +270,42 @@ class Learned final : public Policy {
     return 1 + leaving + mapping + 4 * std::min(bulk * bulk, 1.0);
   }
 
-  // Whether some coming page would be late even if the link never rested from now on. The answer
-  // takes a walk around the loop, so it is kept until launches or work in flight have changed it.
-  bool is_behind(const Residency& residency) {
+  // By how many bytes some coming page would be late even if the link never rested from now on. The
+  // answer takes a walk around the loop, so it is kept until launches or work in flight change it.
+  Bytes deficit_of(const Residency& residency) {
+    if (drains_) return 0;
     if (sequence_.now() - judged_at_ < kLaunchesPerJudgement &&
         std::abs(residency.seconds_in_flight - judged_backlog_) < kSecondsPerJudgement) {
-      return behind_;
+      return deficit_;
     }
     judged_at_ = sequence_.now();
     judged_backlog_ = residency.seconds_in_flight;
-    behind_ = false;
+    deficit_ = 0;
     Bytes missing = residency.arriving_bytes;
     ++walk_;
     sequence_.walk_ahead(kWholeTurn, [&](PageId id, std::uint64_t, double seconds) {
-      if (!is_missing(residency.pages[id]) || !first_visit(id)) return true;
+      if (!is_missing(id, residency.pages[id]) || !first_visit(id)) return true;
       missing += residency.pages[id].bytes;
-      behind_ = static_cast<double>(missing) >
-                kUsableShareOfLink * residency.rates.link * (judged_backlog_ + seconds);
-      return !behind_;
+      const double in_time =
+          kUsableShareOfLink * residency.rates.link * (judged_backlog_ + seconds);
+      deficit_ =
+          std::max(deficit_, minus_or_zero(missing, static_cast<Bytes>(std::max(in_time, 0.0))));
+      return deficit_ < residency.budget;
     });
-    return behind_;
-  }
-
-  bool adds_up(PageId page, double share) {
-    Notes& notes = notes_[page];
-    const std::uint64_t now = sequence_.now();
-    const std::uint64_t turn = std::max(sequence_.period(), kShortestTurn);
-    if (now - notes.turn_start >= turn) {
-      notes.turn_start = now;
-      notes.debt = 0;
-    }
-    notes.debt += share;
-    if (notes.debt >= 1) notes.busy_until = now + 2 * turn;
-    return now < notes.busy_until;
+    return deficit_;
   }
 
   Sequence sequence_;
   KernelCosts costs_;
-  double link_rate_ = 0;
+  Tolls tolls_;
+  bool moved_for_nothing_ = false;
   ReuseModel reuse_;
   Regime regime_;
   PerPage<Notes> notes_;
   std::uint64_t walk_ = 0;
-  bool behind_ = false;
+  bool drains_ = false;  // of the latest kernel that was given much memory
+  std::optional<std::uint64_t> last_drain_;
+  Bytes deficit_ = 0;
   std::uint64_t judged_at_ = 0;
   double judged_backlog_ = 0;
 };

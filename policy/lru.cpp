@@ -12,7 +12,7 @@ class Lru final : public Policy {
     last_use_[page] = ++clock_;
   }
 
-  Advice used(const Use& use) override {
+  Advice used(const Use& use, const Residency& /*residency*/) override {
     for (const PageId page : use.pages) last_use_[page] = ++clock_;
     return {.move = use.pages};
   }

@@ -11,12 +11,9 @@ namespace spillway {
 
 // How the movers treat pages, which a model of them has to share.
 inline constexpr int kFetchers = 4;
-inline constexpr int kEvictors = 4;
+inline constexpr int kEvictors = 8;
 // After this many evictions in a row that found it changed, a page keeps no host copy.
 inline constexpr int kRewritesToBeUsual = 2;
-// A program that made an opaque launch this recently will likely make another, and that one
-// would have to wait while every unmapped page is mapped.
-inline constexpr double kSecondsOfOpaqueMemory = 5;
 
 enum class Reason : std::uint8_t {
   demand,     // a launch waits for it

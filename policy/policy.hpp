@@ -33,6 +33,7 @@ struct Use {
   std::uint64_t shape = 0;        // differs where the same kernel is likely to do other work
   std::optional<Bytes> traffic;   // extra link traffic if it ran in place, where that is known
   double seconds_since_last = 0;  // that the program took, without its waits at the gate
+  bool drains = false;            // no page can move while it runs
   std::vector<Extent> extents;
   std::vector<PageId> pages;
 };
@@ -41,6 +42,7 @@ struct Advice {
   std::vector<PageId> move;      // wanted on the device; the rest are read where they are
   std::uint64_t timing_key = 0;  // if not zero, time the work and report it under this key
   double seconds = 0;            // that it is expected to take on the GPU
+  bool thrashing = false;
 };
 
 struct Timing {
@@ -69,7 +71,7 @@ class Policy {
 
   // The page's number may have belonged to a freed page.
   virtual void added(PageId page) = 0;
-  virtual Advice used(const Use& use) = 0;
+  virtual Advice used(const Use& use, const Residency& residency) = 0;
   virtual void timed(const Timing& /*timing*/, const Rates& /*rates*/) {}
 
   // Pages on the host to fetch ahead, nearest first.

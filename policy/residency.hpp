@@ -1,6 +1,7 @@
 // Where pages are and what holds them there: all that a policy sees of the pager.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <vector>
@@ -46,7 +47,8 @@ struct PageState {
   Tier tier = Tier::none;  // where a moving page comes from
   std::uint32_t pins = 0;  // pieces of work in flight that reach it by their arguments
   bool moving = false;
-  bool blank = false;  // never mapped, so there is nothing to copy
+  bool blank = false;  // unmapped since it last held anything, so there is nothing to copy
+  bool dead = false;   // freed into a pool, and not handed out again
   bool has_host_copy = false;
   bool awaiting_use = false;  // fetched, and not used since
   bool escaped = false;       // all work reaches it
@@ -60,6 +62,13 @@ struct PageState {
 struct Rates {
   double link = 0;  // bytes a second
   double device = 0;
+
+  // About the most that a kernel can have read or written in the time between its two events.
+  [[nodiscard]] double traffic_in(double seconds) const {
+    constexpr double kEmptyKernelSeconds = 3e-6;
+    constexpr double kReachableShare = 0.9;
+    return std::max(seconds - kEmptyKernelSeconds, 0.0) * kReachableShare * device;
+  }
 };
 
 struct Residency {

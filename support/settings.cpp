@@ -18,6 +18,9 @@ const char* name_of(PolicyKind policy) {
   return policy == PolicyKind::lru ? "lru" : "first-fit";
 }
 
-const char* name_of(Overlap overlap) { return overlap == Overlap::off ? "off" : "allocations"; }
+const char* name_of(Overlap overlap) {
+  if (overlap == Overlap::off) return "off";
+  return overlap == Overlap::extents ? "extents" : "allocations";
+}
 
 }  // namespace spillway

@@ -21,7 +21,7 @@ struct Size {
 };
 
 enum class PolicyKind : std::uint8_t { learned, lru, first_fit };
-enum class Overlap : std::uint8_t { off, allocations };
+enum class Overlap : std::uint8_t { off, allocations, extents };
 
 const char* name_of(PolicyKind policy);
 const char* name_of(Overlap overlap);

@@ -131,11 +131,13 @@ constexpr std::array kRows{
         "policy", Type::name, "What decides which pages move", "learned, lru or first-fit", "",
         assign_name<&Settings::policy, PolicyKind::learned, PolicyKind::lru, PolicyKind::first_fit>,
         show<&Settings::policy>},
-    SettingRow{"overlap", Type::name,
-               "Whether pages move while kernels run; off moves them only when the GPU is drained",
-               "allocations or off", "",
-               assign_name<&Settings::overlap, Overlap::allocations, Overlap::off>,
-               show<&Settings::overlap>},
+    SettingRow{
+        "overlap", Type::name,
+        "What a running kernel keeps from moving: its allocations, the guessed parts of them, or "
+        "with off everything",
+        "allocations, extents or off", "",
+        assign_name<&Settings::overlap, Overlap::allocations, Overlap::extents, Overlap::off>,
+        show<&Settings::overlap>},
     SettingRow{"log", Type::path, "Where the event log goes; %p stands for the process id",
                "a path, or none", "", assign_path<&Settings::log>, show<&Settings::log>},
     SettingRow{"log_size", Type::size,

@@ -32,6 +32,8 @@ enum class Kind : std::uint8_t {
   timing = 15,
   writes = 16,
   wait = 17,
+  discard = 18,
+  reuse = 19,
 };
 
 // Bits of a work's flags.

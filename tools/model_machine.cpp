@@ -9,10 +9,10 @@ namespace {
 // Measured on an H100 with driver 580.
 constexpr double kLaunchSeconds = 3e-6;
 constexpr double kGateSeconds = 15e-6;
-constexpr double kMoveSeconds = 1e-4;  // a fingerprint, and a device frame's mapping
+constexpr double kMoveSeconds = 2e-4;  // a fingerprint, and a device frame's mapping
 constexpr double kFrameRate = 5e9;
-constexpr double kHostMappingRate = 110e9;
-constexpr double kHostUnmappingRate = 390e9;
+constexpr double kHostMappingRate = 67e9;
+constexpr double kHostUnmappingRate = 150e9;
 constexpr double kDuplexGain = 1.25;  // both directions together, over one alone
 
 double occupy(double& free_at, double from, double bytes, double rate) {
@@ -31,8 +31,7 @@ ModelMachine::Totals ModelMachine::Totals::operator-(const Totals& earlier) cons
 ModelMachine::ModelMachine(PolicyKind kind, Residency& residency)
     : residency_(residency),
       policy_(make_policy(kind)),
-      request_{.fetch_slots = kFetchers, .evict_slots = kEvictors},
-      last_opaque_(-kSecondsOfOpaqueMemory) {
+      request_{.fetch_slots = kFetchers, .evict_slots = kEvictors} {
   residency_.host_limit = ~Bytes{0} / 2;
 }
 
@@ -66,19 +65,22 @@ void ModelMachine::remove(PageId id) {
   page.tier = Tier::none;
 }
 
+void ModelMachine::set_dead(PageId id, bool dead) {
+  PageState& page = residency_.pages[id];
+  page.dead = dead;
+  if (dead && page.tier == Tier::host && !page.moving && !notes_[id].mapped) page.blank = true;
+}
+
 void ModelMachine::submit(const Launch& launch) {
   think(kLaunchSeconds + (paging_ ? kGateSeconds : 0));
   Advice advice;
   if (paging_) {
-    advice = policy_->used(launch.use);
+    advice = policy_->used(launch.use, residency_);
     await(advice.move);
   }
   ++residency_.flights;
   for (const PageId id : launch.reached) ++residency_.pages[id].pins;
-  if (launch.opaque) {
-    ++residency_.opaque_flights;
-    last_opaque_ = now_;
-  }
+  if (launch.opaque) ++residency_.opaque_flights;
   for (const PageId id : launch.reached) make_usable(id);
   if (residency_.host_bytes != 0 && (launch.opaque || residency_.any_escaped)) {
     residency_.pages.for_each([&](PageId id, const PageState& page) {
@@ -132,6 +134,8 @@ void ModelMachine::run(const Launch& launch, const Advice& advice) {
   const double host_share = on_host / std::max(total, 1.0);
   const double in_place = host_share * launch.in_place_bytes;
   gpu_free_ = start + std::max(launch.seconds, in_place / residency_.rates.link);
+  kernels_.erase(kernels_.begin(), kernels_.upper_bound(now_));
+  kernels_.emplace(gpu_free_, start);
   // It takes its share of the link from whatever is fetched next.
   if (in_place > 0) occupy(inbound_free_, now_, in_place, residency_.rates.link);
   totals_.read_in_place += static_cast<Bytes>(in_place);
@@ -191,18 +195,23 @@ void ModelMachine::fetch(const Move& move) {
   const PageState& page = residency_.pages[move.page];
   const Notes& notes = notes_[move.page];
   double end = now_;
-  if (notes.mapped) end = std::max(end, notes.mapped_at) + size_of(page) / kHostUnmappingRate;
-  if (!page.blank) {
+  if (notes.mapped) {
+    // It goes ahead of the mappings that wait, which end that much later.
+    end = std::max(end, notes.mapped_at) + size_of(page) / kHostUnmappingRate;
+    occupy(mapping_free_, now_, size_of(page), kHostUnmappingRate);
+  }
+  const bool empty = page.blank || page.dead;
+  if (!empty) {
     end = copy(inbound_free_, end, page.bytes);
     totals_.fetched += page.bytes;
     if (move.reason != Reason::demand) totals_.prefetched += page.bytes;
   }
   --request_.fetch_slots;
-  events_.emplace(end + kMoveSeconds, [this, id = move.page] {
+  events_.emplace(end + kMoveSeconds, [this, empty, id = move.page] {
     ++request_.fetch_slots;
     residency_.end_move(id, true);
     PageState& arrived = residency_.pages[id];
-    arrived.has_host_copy = !arrived.blank && notes_[id].rewrites < kRewritesToBeUsual;
+    arrived.has_host_copy = !empty && notes_[id].rewrites < kRewritesToBeUsual;
     if (!arrived.has_host_copy) ++residency_.spare_host_frames[arrived.bytes];
     arrived.blank = notes_[id].changed = notes_[id].mapped = false;
   });
@@ -211,19 +220,24 @@ void ModelMachine::fetch(const Move& move) {
 void ModelMachine::evict(const Move& move, bool has_frame) {
   const PageState& page = residency_.pages[move.page];
   Notes& notes = notes_[move.page];
-  double end = now_ + kMoveSeconds;
+  // Its fingerprint has to wait for a kernel that fills the GPU.
+  const auto running = kernels_.upper_bound(now_);
+  double end =
+      (running != kernels_.end() && running->second < now_ && !page.dead ? running->first : now_) +
+      kMoveSeconds;
   if (!has_frame) end = occupy(frames_free_, end, size_of(page), kFrameRate);
-  if (notes.changed || !page.has_host_copy) {
+  if (!page.dead && (notes.changed || !page.has_host_copy)) {
     end = copy(outbound_free_, end, page.bytes);
     totals_.written_back += page.bytes;
   }
   notes.rewrites = notes.changed ? notes.rewrites + 1 : 0;
   --request_.evict_slots;
-  events_.emplace(end, [this, move] {
+  events_.emplace(end, [this, move, dead = page.dead] {
     ++request_.evict_slots;
     residency_.end_move(move.page, true);
     residency_.pages[move.page].has_host_copy = false;
-    if (!move.returns || now_ - last_opaque_ < kSecondsOfOpaqueMemory) map_on_host(move.page);
+    residency_.pages[move.page].blank = dead;
+    if (!move.returns && !dead) map_on_host(move.page);
   });
 }
 

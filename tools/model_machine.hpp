@@ -38,6 +38,7 @@ class ModelMachine {
   void add(PageId id);
   // Afterwards nothing refers to the page, and it is counted nowhere.
   void remove(PageId id);
+  void set_dead(PageId id, bool dead);
 
   void think(double seconds) { pass_time(now_ + seconds); }
   void submit(const Launch& launch);
@@ -70,10 +71,10 @@ class ModelMachine {
   std::unique_ptr<Policy> policy_;
   PerPage<Notes> notes_;
   std::multimap<double, std::function<void()>> events_;
+  std::map<double, double> kernels_;  // in flight: when each ends, and when it starts
   PlanRequest request_;
   bool paging_ = false;
   double now_ = 0;
-  double last_opaque_;
   // When each is next free.
   double gpu_free_ = 0;
   double inbound_free_ = 0;

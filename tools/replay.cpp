@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "pager/card.hpp"
 #include "pager/reach.hpp"
@@ -39,6 +40,9 @@ class Walk {
       if (kind == Kind::free) free(*table_.find(first));
       if (kind == Kind::release) release(handles_.extract(first).mapped());
       if (kind == Kind::stored) note_stored(table_.find(first), table_.find(second));
+      if (kind == Kind::discard || kind == Kind::reuse) {
+        listener_.set_dead(table_.find(first)->pages, kind == Kind::discard);
+      }
       if (kind == Kind::launch) listener_.launch(first, describe(trace_.launches[first]));
       if (kind == Kind::wait) listener_.wait();
     }
@@ -95,13 +99,14 @@ class Walk {
       }
     }
     Flight flight;
-    Reach reach = find_reach(table_, work, flight);
+    Reach reach = find_reach(table_, work, options_.overlap, flight);
     for (Region* region : flight.regions) --region->users;
     reach.use.seconds_since_last = std::min(traced.seconds_before, kLongestSecondsSinceLast);
     ModelMachine::Launch launch{
         .use = std::move(reach.use),
         .reached = std::move(flight.pages),
         .opaque = reach.opaque != nullptr || leads_to_pointers || options_.overlap == Overlap::off};
+    launch.use.drains = launch.opaque;
     launch.written = written_by(work, launch.use);
     return launch;
   }
@@ -146,21 +151,26 @@ struct PolicyListener {
   void add(PageId id) { machine.add(id); }
   void remove(PageId id) { machine.remove(id); }
   void wait() { machine.drain(); }
+  void set_dead(std::span<const PageId> pages, bool dead) {
+    for (const PageId id : pages) machine.set_dead(id, dead);
+  }
 
   void launch(std::size_t index, ModelMachine::Launch launch) {
     const TracedLaunch& traced = trace.launches[index];
     if (index == first_counted) left_out = machine.totals();
-    launch.seconds = resident_seconds[index];
+    launch.seconds = times[index].resident;
     // A kernel is taken to keep the memory busy, which is the most that it can do.
-    launch.in_place_bytes = launch.use.traffic ? static_cast<double>(*launch.use.traffic)
-                                               : launch.seconds * trace.memory_rate;
-    machine.think(traced.seconds_before);
+    launch.in_place_bytes = launch.use.traffic
+                                ? static_cast<double>(*launch.use.traffic)
+                                : Rates{.device = trace.memory_rate}.traffic_in(launch.seconds);
+    if (times[index].waits) machine.drain();
+    machine.think(times[index].before);
     machine.submit(launch);
     if (trace.works[traced.work].work.copies_to_host) machine.drain();
   }
 
   const DeviceTrace& trace;
-  const std::vector<double>& resident_seconds;
+  const std::vector<LaunchTimes>& times;
   std::size_t first_counted;
   ModelMachine machine;
   ModelMachine::Totals left_out;
@@ -170,6 +180,11 @@ struct OptimumListener {
   void add(PageId id) { optimum.added(id, residency.pages[id].bytes); }
   static void remove(PageId /*id*/) {}
   static void wait() {}
+  void set_dead(std::span<const PageId> pages, bool dead) {
+    for (const PageId id : pages) {
+      if (dead) add(id);
+    }
+  }
   void launch(std::size_t index, const ModelMachine::Launch& launch) {
     optimum.used(launch.use.pages, launch.written, index >= first_counted);
   }
@@ -178,6 +193,22 @@ struct OptimumListener {
   std::size_t first_counted;
   Optimum optimum;
 };
+
+// A program can also wait by polling or through a callback. So a long pause is taken for a wait,
+// for as long as the GPU was busy.
+void find_unseen_waits(const DeviceTrace& trace, std::vector<LaunchTimes>& times) {
+  double backlog = 0;
+  for (const TracedEvent& event : trace.events) {
+    if (event.kind == Kind::wait) backlog = 0;
+    if (event.kind != Kind::launch) continue;
+    const TracedLaunch& launch = trace.launches[event.first];
+    LaunchTimes& own = times[event.first];
+    own.waits = std::min(launch.seconds_before, backlog) > kLongestSecondsSinceLast;
+    if (own.waits) own.before = std::max(own.before - std::exchange(backlog, 0), 0.0);
+    backlog = std::max(backlog - launch.seconds_before - launch.seconds_inside, 0.0) +
+              launch.seconds.value_or(0);
+  }
+}
 
 }  // namespace
 
@@ -196,16 +227,18 @@ Replay::Replay(const DeviceTrace& trace) : trace_(trace) {
   for (const TracedLaunch& launch : trace.launches) {
     const double seconds = launch.seconds.value_or(0);
     const auto like = was_resident(launch) ? latest.end() : latest.find(likeness(launch));
-    resident_seconds_.push_back(like != latest.end()
-                                    ? std::min(like->second, launch.seconds.value_or(like->second))
-                                    : seconds / std::max(launch.host_share * slowdown, 1.0));
+    times_.push_back({like != latest.end()
+                          ? std::min(like->second, launch.seconds.value_or(like->second))
+                          : seconds / std::max(launch.host_share * slowdown, 1.0),
+                      launch.seconds_before});
   }
+  find_unseen_waits(trace, times_);
 }
 
 ModelMachine::Totals Replay::run(PolicyKind policy, const ReplayOptions& options) const {
   PageTable table;
   table.residency.rates = {.link = options.link_rate, .device = trace_.memory_rate};
-  PolicyListener listener{trace_, resident_seconds_, options.first_counted,
+  PolicyListener listener{trace_, times_, options.first_counted,
                           ModelMachine(policy, table.residency)};
   Walk(trace_, options, table, listener).run();
   return listener.machine.totals() - listener.left_out;

@@ -15,6 +15,12 @@ struct ReplayOptions {
   std::size_t first_counted = 0;  // of the launches
 };
 
+struct LaunchTimes {
+  double resident = 0;  // on the GPU
+  double before = 0;    // that the program took
+  bool waits = false;   // for earlier work, before that
+};
+
 class Replay {
  public:
   explicit Replay(const DeviceTrace& trace);
@@ -26,7 +32,7 @@ class Replay {
 
  private:
   const DeviceTrace& trace_;
-  std::vector<double> resident_seconds_;  // of each launch
+  std::vector<LaunchTimes> times_;
 };
 
 }  // namespace spillway

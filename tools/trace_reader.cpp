@@ -36,6 +36,7 @@ class MemoryCheck {
   void check(const TracedEvent& event) {
     const auto [kind, first, second] = event;
     if (kind == Kind::allocate || kind == Kind::reserve) add_region({first, second}, kind);
+    if (kind == Kind::discard || kind == Kind::reuse) require(regions_.contains(first));
     if (kind == Kind::free) remove_region(first);
     if (kind == Kind::map) map(first, second);
     if (kind == Kind::create) require(handles_.emplace(first, Handle{charge(second)}).second);
@@ -132,6 +133,8 @@ class DeviceReader {
       case Kind::release:
       case Kind::unmap:
       case Kind::wait:
+      case Kind::discard:
+      case Kind::reuse:
         return add({kind, at(0)});
       case Kind::work:
         return add_work(numbers);
@@ -182,6 +185,11 @@ class DeviceReader {
     if (numbers[3] != 0) work.traffic = std::min(numbers[3] - 1, kMostAlive);
     for (std::size_t i = 0; i < numbers[5]; ++i) {
       work.spans.push_back({rest[pointers.size() + 2 * i], rest[pointers.size() + 2 * i + 1]});
+    }
+    if (const Numbers last = rest.subspan(pointers.size() + 2 * numbers[5]); !last.empty()) {
+      require(last[0] < last.size());
+      const Numbers integers = last.subspan(1, std::min<std::size_t>(last[0], Work::kMostIntegers));
+      work.integers = {integers.begin(), integers.end()};
     }
     // A copy's pointers are whatever the program passed.
     const auto is_wild = [](DeviceAddress address) { return address >= kHighestAddress; };

@@ -23,6 +23,7 @@ class ModelledProgram {
     double gpu_seconds;   // when resident
     double cpu_seconds;   // before it
     double in_place = 1;  // times that it reads each page
+    bool opaque = false;
   };
 
   ModelledProgram(PolicyKind kind, Bytes budget)
@@ -46,9 +47,11 @@ class ModelledProgram {
   ModelMachine::Totals run(const std::vector<Launch>& launches) {
     const ModelMachine::Totals before = machine_.totals();
     for (const Launch& launch : launches) {
-      ModelMachine::Launch modelled{
-          .use = {.kernel = launch.kernel, .seconds_since_last = launch.cpu_seconds},
-          .seconds = launch.gpu_seconds};
+      ModelMachine::Launch modelled{.use = {.kernel = launch.kernel,
+                                            .seconds_since_last = launch.cpu_seconds,
+                                            .drains = launch.opaque},
+                                    .opaque = launch.opaque,
+                                    .seconds = launch.gpu_seconds};
       for (const Buffer* buffer : launch.buffers) {
         modelled.use.extents.push_back(buffer->extent);
         modelled.reached.insert(modelled.reached.end(), buffer->pages.begin(), buffer->pages.end());

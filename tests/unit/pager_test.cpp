@@ -28,9 +28,9 @@ int kernel_moves(double kernel_gain) {
   int chosen = 0;
   for (int move = 0; move < 400; ++move) {
     const double engine_rate = 25e9 + 25e9 * std::abs(move - 200) / 200;
-    const CopyMethod method = meter.choose(64 * kMiB, 1);
+    const CopyMethod method = meter.choose(64 * kMiB);
     const bool kernel = method == CopyMethod::kernel;
-    meter.measured(method, 64 * kMiB, 1, 64 * kMiB / (engine_rate * (kernel ? kernel_gain : 1)));
+    meter.measured(method, 64 * kMiB, 64 * kMiB / (engine_rate * (kernel ? kernel_gain : 1)));
     chosen += kernel ? 1 : 0;
   }
   return chosen;
@@ -68,7 +68,6 @@ TEST_CASE("link meter: the faster method wins however the link drifts, and a tie
   CHECK(kernel_moves(1.3) > 370);
   CHECK(kernel_moves(1.0) < 30);
   CHECK(kernel_moves(0.7) < 30);
-  CHECK(LinkMeter().choose(kMiB, 16) == CopyMethod::kernel);
 }
 
 TEST_CASE("patience: waits shrink behind stuck work and grow after long work") {
@@ -90,7 +89,8 @@ TEST_CASE("reach: a pointer reaches its whole allocation, also from just outside
   add_region(table, region.span.end() + 2 * kGranule, 1);
   const DeviceAddress pointer = GENERATE(kGiB - 8, kGiB + 9 * kMiB, kGiB + 16 * kMiB);
   Flight flight;
-  const Reach reach = find_reach(table, {.kernel = 1, .pointers = {pointer}}, flight);
+  const Reach reach =
+      find_reach(table, {.kernel = 1, .pointers = {pointer}}, Overlap::allocations, flight);
   CHECK(flight.pages == region.pages);
   CHECK(reach.use.pages == region.pages);
   CHECK(reach.unscanned.size() == 1);
@@ -101,8 +101,8 @@ TEST_CASE("reach: a copy reaches only its own pages") {
   table.residency.budget = kGiB;
   const Region& region = add_region(table, kGiB, 4);
   Flight flight;
-  const Reach reach =
-      find_reach(table, {.spans = {{kGiB + kPageBytes - 1, kPageBytes + 1}}}, flight);
+  const Reach reach = find_reach(table, {.spans = {{kGiB + kPageBytes - 1, kPageBytes + 1}}},
+                                 Overlap::allocations, flight);
   CHECK(flight.pages == std::vector{region.pages[0], region.pages[1]});
   CHECK(reach.unscanned.empty());
 }
@@ -112,7 +112,8 @@ TEST_CASE("reach: of an allocation past the budget, the part at the pointer is u
   table.residency.budget = 4 * kPageBytes;
   const Region& region = add_region(table, kGiB, 16);
   Flight flight;
-  const Reach reach = find_reach(table, {.kernel = 1, .pointers = {kGiB + 5 * kPageBytes}}, flight);
+  const Reach reach = find_reach(table, {.kernel = 1, .pointers = {kGiB + 5 * kPageBytes}},
+                                 Overlap::allocations, flight);
   CHECK(flight.pages == region.pages);
   CHECK(reach.use.pages == std::vector{region.pages[5], region.pages[6]});
 }
@@ -123,7 +124,9 @@ TEST_CASE("reach: in a pool, use runs to the next address that a pointer has led
   const Region& region = add_region(table, kGiB, 64);
   const auto pages_used = [&](DeviceAddress offset) {
     Flight flight;
-    return find_reach(table, {.kernel = 1, .pointers = {kGiB + offset}}, flight).use.pages;
+    return find_reach(table, {.kernel = 1, .pointers = {kGiB + offset}}, Overlap::allocations,
+                      flight)
+        .use.pages;
   };
   CHECK(pages_used(3 * kPageBytes).size() == 8);
   CHECK(pages_used(0) == std::vector(region.pages.begin(), region.pages.begin() + 3));
@@ -154,7 +157,7 @@ TEST_CASE("reach: what a region keeps for each kernel is bounded") {
   Region& region = add_region(table, kGiB, 1);
   for (std::uint64_t kernel = 1; kernel <= kMostKernelsKept + 1; ++kernel) {
     Flight flight;
-    find_reach(table, {.kernel = kernel, .pointers = {kGiB}}, flight);
+    find_reach(table, {.kernel = kernel, .pointers = {kGiB}}, Overlap::allocations, flight);
     region.stored.scanned(kernel, {nullptr, nullptr}, false);
   }
   CHECK(region.given_to.size() == 1);

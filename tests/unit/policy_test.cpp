@@ -130,9 +130,11 @@ TEST_CASE("policy: a sparse read that would hold the GPU for long is not left in
   policy->added(PageId{0});
   const Use use{.kernel = 1, .extents = {{kGiB, 8 * kGiB, 1}}, .pages = {PageId{0}}};
   const double link_rate = GENERATE(50e9, 6e9);
+  Residency residency{.budget = 16 * kGiB, .rates = {link_rate, 1e12}};
+  residency.pages.reset(PageId{0});
   // At most a gigabyte of the eight.
-  policy->timed({.key = policy->used(use).timing_key, .seconds = 1e-3}, {link_rate, 1e12});
-  CHECK(policy->used(use).move.empty() == (link_rate == 50e9));
+  policy->timed({.key = policy->used(use, residency).timing_key, .seconds = 1e-3}, residency.rates);
+  CHECK(policy->used(use, residency).move.empty() == (link_rate == 50e9));
 }
 
 TEST_CASE("policy: many sparse reads of one table add up to keeping it") {
@@ -145,6 +147,55 @@ TEST_CASE("policy: many sparse reads of one table add up to keeping it") {
   }
   steady_turn(machine, loop, 6);
   CHECK(machine.is_resident(table));
+}
+
+TEST_CASE(
+    "policy: where moves drain the GPU, what is read once stays put, unless idle data is in its "
+    "way") {
+  ModelledProgram machine(PolicyKind::learned, kBudget);
+  const auto* idle = machine.allocate(kGiB);
+  std::vector<Launch> loop = weight_loop(machine, 5e-5);
+  for (Launch& launch : loop) launch.opaque = true;
+  const auto turn = steady_turn(machine, loop, 6);
+  CHECK(turn.fetched == 0);
+  CHECK(turn.read_in_place <= kExcess + 2 * kWeightBytes);
+  CHECK_FALSE(machine.is_resident(idle));
+
+  for (Launch& launch : loop) launch = {launch.kernel + 2, launch.buffers, 5e-3, 1e-4, 30, true};
+  CHECK(steady_turn(machine, loop, 3).read_in_place == 0);
+}
+
+TEST_CASE(
+    "policy: a kernel that keeps waiting for far more than it reads is left to read in place") {
+  ModelledProgram machine(PolicyKind::learned, kBudget);
+  const double times_read_in_place = GENERATE(0.01, 2.5);
+  std::vector<Launch> loop;
+  for (int i = 0; i < 8; ++i) {
+    loop.push_back({1, {machine.allocate(kGiB)}, 1e-3, 1e-5, times_read_in_place});
+  }
+  const auto turn = steady_turn(machine, loop, 12);
+  CHECK((turn.fetched == 0) == (times_read_in_place < 1));
+}
+
+TEST_CASE("policy: learned holds up when launches only nearly repeat") {
+  ModelledProgram machine(PolicyKind::learned, kBudget);
+  const std::vector<Launch> loop = weight_loop(machine, 5e-3);
+  const auto* cache = machine.allocate(64 * kMiB);
+  const bool alternates = GENERATE(false, true);
+  std::mt19937 random(1);
+  Bytes fetched = 0;
+  for (int turn = 0; turn < 12; ++turn) {
+    std::vector<Launch> varied = loop;
+    // Another batch shape takes other kernels, and a growing cache a launch more here and there.
+    for (Launch& launch : varied) launch.kernel += alternates ? 10 * (turn % 2) : 0;
+    for (int i = 0; i < 3; ++i) {
+      varied.insert(varied.begin() + static_cast<int>(random() % varied.size()),
+                    {7, {cache}, 1e-4, 1e-4});
+    }
+    const Bytes bytes = machine.run(varied).fetched;
+    if (turn >= 6) fetched += bytes;
+  }
+  CHECK(fetched / 6 < kExcess + kExcess / 4);
 }
 
 TEST_CASE("policy: random launches never take the device past its budget") {
@@ -277,13 +328,13 @@ TEST_CASE("sequence: predictions hold after the oldest history is dropped") {
 TEST_CASE("kernel costs: a resident timing bounds the traffic, and one in place overrules it") {
   const Rates rates{.link = 10, .device = 1000};
   KernelCosts costs;
-  const KernelCosts::Estimate first = costs.launched(1);
+  const KernelCosts::Estimate first = costs.launched(1, rates);
   CHECK_FALSE(first.traffic);
   CHECK(first.wants_timing);
   costs.timed({.key = 1, .seconds = 2, .host_share = 0}, rates);
-  CHECK(costs.launched(1).traffic == 2000.0);
+  CHECK(std::round(costs.launched(1, rates).traffic.value_or(0)) == 1800);
   costs.timed({.key = 1, .seconds = 3, .host_share = 0.5}, rates);
-  CHECK(costs.launched(1).traffic == 60.0);
+  CHECK(costs.launched(1, rates).traffic == 60.0);
 }
 
 }  // namespace spillway::test

@@ -28,12 +28,13 @@ TraceBuilder assorted() {
   TraceBuilder builder = TraceBuilder::loop(4, 2);
   builder.add(Kind::link, {30'000'000'000});
   builder.add(Kind::stored, {TraceBuilder::buffer(1), TraceBuilder::buffer(0)});
+  for (const Kind kind : {Kind::discard, Kind::reuse}) builder.add(kind, {TraceBuilder::buffer(3)});
   builder.add(Kind::reserve, {kTiB, 2 * kBuffer});
   builder.add(Kind::create, {7, kBuffer});
   builder.add(Kind::map, {kTiB, 7});
   builder.add(Kind::map, {kTiB + kBuffer, 7});
   builder.add(Kind::forget_works, {});
-  builder.add(Kind::work, {0, 0, trace::kCopiesToHost, 1, 0, 1, kTiB, 4096});
+  builder.add(Kind::work, {0, 0, trace::kCopiesToHost, 1, 0, 1, kTiB, 4096, 2, 1024, 7});
   builder.add(Kind::launch, {0, 5, 5});
   builder.works = 1;
   builder.launch(2, kTiB + kBuffer);

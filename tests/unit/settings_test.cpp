@@ -69,10 +69,10 @@ TEST_CASE_METHOD(FakeHome, "the user's file can be moved or replaced") {
 
 TEST_CASE_METHOD(FakeHome, "a bad value names itself, its source and what is allowed") {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"vram", "8"},      {"vram", "0"},      {"vram", "101%"},       {"vram", "max"},
-      {"limit", "0%"},    {"host", "150%"},   {"headroom", "100%"},   {"page", "1M"},
-      {"page", "48M"},    {"page", "2G"},     {"page", "50%"},        {"policy", "fifo"},
-      {"log_size", "1K"}, {"quiet", "2"},     {"overlap", "extents"}, {"vram", "7,5G"},
+      {"vram", "8"},      {"vram", "0"},      {"vram", "101%"},      {"vram", "max"},
+      {"limit", "0%"},    {"host", "150%"},   {"headroom", "100%"},  {"page", "1M"},
+      {"page", "48M"},    {"page", "2G"},     {"page", "50%"},       {"policy", "fifo"},
+      {"log_size", "1K"}, {"quiet", "2"},     {"overlap", "extent"}, {"vram", "7,5G"},
       {"vram", "8G,"},    {"vram", "8G,,4G"}, {"vram", "8G,0"}};
   for (const auto& [key, text] : cases) {
     const SettingRow& row = *find_setting(key);
