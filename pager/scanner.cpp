@@ -39,6 +39,7 @@ const char* Scanner::scan(Lock& lock, const Work& work, const Reach& reach) {
   if (state_.flights.take_event(work.context, false, pending_.done) != CUDA_SUCCESS) {
     return kNotScanned;
   }
+  const Nvtx::Range range(state_.services.nvtx, "scan");
   const std::vector<Job> jobs = list_jobs(work, reach);
   CUresult result = CUDA_SUCCESS;
   {

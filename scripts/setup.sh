@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, and checks for a CUDA toolkit.
-# Prints nothing when all is there. `--lint` adds the tools of `make lint`.
+# Prints nothing when all is there. `--lint` adds the tools of `make lint`. `--ci` also
+# adds Prometheus and Chromium, without which a few tests are skipped.
 set -euo pipefail
 
-# Each package, and a command or header that shows it is there, however it was installed.
+# Each package, and a command, header or library that shows it is there, however it was installed.
 needs=(
   "g++=g++"
   "make=make"
@@ -13,6 +14,10 @@ needs=(
   "libtomlplusplus-dev=toml++/toml.h"
   "libcli11-dev=CLI/CLI.hpp"
   "nlohmann-json3-dev=nlohmann/json.hpp"
+  "rapidjson-dev=rapidjson/reader.h"
+  "libdw-dev=elfutils/libdwfl.h"
+  "libunwind8=libunwind.so.8"
+  "libcpp-httplib-dev=httplib.h"
   "catch2=catch2/catch.hpp catch2/catch_test_macros.hpp"
 )
 
@@ -25,7 +30,8 @@ fail() {
 
 is_present() {
   case $1 in
-    */*) printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | g++ -E -x c++ - ;;
+    *.so.*) [ "$(g++ -print-file-name="$1" </dev/null || echo "$1")" != "$1" ] ;;
+    */* | *.h) printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | g++ -E -x c++ - ;;
     ensurepip) python3 -c 'import ensurepip' ;;
     *) command -v "$1" ;;
   esac >/dev/null 2>&1
@@ -83,11 +89,12 @@ check_cuda_toolkit() {
 
 case "$*" in
   "") ;;
-  --lint)
+  --lint | --ci)
     needs+=(clang-format=clang-format clang-tidy=clang-tidy shellcheck=shellcheck
       git=git python3-venv=ensurepip)
+    [ "$1" = --lint ] || needs+=(prometheus=prometheus chromium=chromium)
     ;;
-  *) fail "usage: $0 [--lint]" ;;
+  *) fail "usage: $0 [--lint | --ci]" ;;
 esac
 
 mapfile -t missing < <(missing_packages)

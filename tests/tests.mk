@@ -6,13 +6,10 @@ $(UNIT_OBJECTS) $(CATCH_MAIN): CXXFLAGS = -O0 -g1
 $(CATCH_MAIN): SANITIZE_FLAGS =
 
 $(BUILD)/tests/unit: $(UNIT_OBJECTS) $(CATCH_MAIN) $(SUPPORT_OBJECTS) $(POLICY_OBJECTS) \
-		$(PAGER_OBJECTS) $(call objects,tools/model_machine.cpp tools/replay.cpp tools/trace_reader.cpp)
+		$(PAGER_OBJECTS) $(call objects,tools/model_machine.cpp tools/replay.cpp tools/trace_reader.cpp) \
+		$(INSPECT_OBJECTS) $(call objects,tools/child_process.cpp tools/run_*.cpp)
 	@mkdir -p $(@D)
 	$(LINK) $^ -o $@ $(CATCH_LIBS) -ldl
-
-# Compiles the sources as one unit, which parses the headers once.
-COMPILE_TOGETHER = mkdir -p $(@D) && printf '\#include "%s"\n' $(wildcard $(filter %.cpp,$^)) >$(@:.o=.cc) && \
-	$(COMPILE) -MMD -MP -c $(@:.o=.cc) -o $@
 
 SIM := $(BUILD)/sim/libcuda.so.1
 OLD_SIM := $(BUILD)/sim/old/libcuda.so.1
@@ -76,6 +73,14 @@ $(BUILD)/tests/libfailing_driver.so: $(addprefix tests/driver/preload/failing_dr
 $(BUILD)/tests/dlsym_probe: tests/loading/dlsym_probe.cpp $(foreach n,1 2 3 4,$(BUILD)/tests/libchain$(n).so)
 	$(COMPILE) $< -o $@ -Wl,--no-as-needed,-rpath,'$$ORIGIN' -L$(@D) -lchain1 -lchain2 -ldl
 
+$(BUILD)/obj/tests/inspected/subject.o: CXXFLAGS = -O2 -g
+$(BUILD)/tests/subject: $(BUILD)/obj/tests/inspected/subject.o | $(SIM) $(BUILD)/demo/kernels.fatbin
+	$(LINK_TO_DRIVER)
+
+$(BUILD)/tests/libprofiler.so: tests/inspected/profiler.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) -shared $< -o $@
+
 $(BUILD)/tests/runtime_%: tests/driver/runtime_program.cu
 	@mkdir -p $(@D)
 	$(NVCC) -O2 -Wno-deprecated-gpu-targets --threads 0 $(GENCODE) -cudart $* $< -o $@
@@ -86,7 +91,7 @@ $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kern
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
 TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so)
-sim-tests: all sanitized-tests $(TEST_AIDS)
+sim-tests: all sanitized-tests $(TEST_AIDS) $(BUILD)/tests/subject $(BUILD)/tests/libprofiler.so
 gpu-tests: $(BUILD)/libspillway.so $(BUILD)/spillway $(TEST_AIDS) $(addprefix $(BUILD)/tests/,driver runtime_static runtime_shared)
 
 # Uses every core, unless the caller chose a number of jobs.
@@ -110,10 +115,11 @@ make_sanitized = CXXFLAGS='-O0 -g1' $(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/$(1)
 	INTERPOSE_OBJECTS='$(call together,$(1),interpose,interpose/*.S)' sanitized-tests
 ASAN_AND_UBSAN := address,undefined
 
+# The commands that inspect have one thread, so ThreadSanitizer's build takes them as they are.
 test: packages
 	$(MAKE) $(SUBMAKE_FLAGS) sim-tests
 	+$(call make_sanitized,asan,$(ASAN_AND_UBSAN))
-	+$(call make_sanitized,tsan,thread)
+	+$(call make_sanitized,tsan,thread) INSPECT_OBJECTS='$(INSPECT_OBJECTS)'
 	$(MAKE) --no-print-directory test-scripts
 	@tests/run.sh sim $(BUILD) $(BUILD)/asan $(BUILD)/tsan
 

@@ -15,6 +15,7 @@
 #include "support/settings_table.hpp"
 #include "support/text.hpp"
 #include "tools/child_process.hpp"
+#include "tools/logs/last_run.hpp"
 #include "tools/run_summary.hpp"
 
 namespace spillway {
@@ -55,6 +56,37 @@ void add_to_list(std::string& list, const std::string& entry) {
   list += list.empty() ? entry : ":" + entry;
 }
 
+TextByName with_flags_as_variables(const SettingsInput& input, const Settings& settings) {
+  TextByName environment = input.environment;
+  for (const auto& [key, text] : input.flags)
+    environment[find_setting(key)->variable()] = trim(text).empty() ? "none" : text;
+  // The program may change its folder before it starts CUDA.
+  if (!settings.log.empty()) environment["SPILLWAY_LOG"] = fs::absolute(settings.log);
+  if (!settings.trace.empty()) environment["SPILLWAY_TRACE"] = fs::absolute(settings.trace);
+  if (!settings.config.empty()) environment["SPILLWAY_CONFIG"] = fs::absolute(settings.config);
+  if (!settings.run_dir.empty() && settings.run_dir != kAutomaticPath)
+    environment["SPILLWAY_RUN_DIR"] = fs::absolute(settings.run_dir);
+  return environment;
+}
+
+ChildResult run_with_summary(const std::vector<std::string>& program, TextByName environment) {
+  const SummaryFile summary;
+  environment[kSummaryVariable] = summary.path();
+  const ChildResult result = run_child(program, environment);
+  if (result.started) summary.print();
+  return result;
+}
+
+ChildResult run_and_keep_log(const std::vector<std::string>& program, TextByName environment,
+                             const Settings& settings) {
+  const inspect::LastRun last_run(environment,
+                                  settings.log.empty() ? "" : environment["SPILLWAY_LOG"]);
+  environment[kLastRunVariable] = last_run.log_pattern();
+  return settings.quiet ? run_child(program, environment) : run_with_summary(program, environment);
+}
+
+}  // namespace
+
 void add_preload(TextByName& environment) {
   const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
   const std::string name = "libspillway.so";
@@ -70,33 +102,12 @@ void add_preload(TextByName& environment) {
   add_to_list(environment["LD_PRELOAD"], has_space ? name : library);
 }
 
-TextByName with_flags_as_variables(const SettingsInput& input, const Settings& settings) {
-  TextByName environment = input.environment;
-  for (const auto& [key, text] : input.flags)
-    environment[find_setting(key)->variable()] = trim(text).empty() ? "none" : text;
-  // The program may change its folder before it starts CUDA.
-  if (!settings.log.empty()) environment["SPILLWAY_LOG"] = fs::absolute(settings.log);
-  if (!settings.trace.empty()) environment["SPILLWAY_TRACE"] = fs::absolute(settings.trace);
-  if (!settings.config.empty()) environment["SPILLWAY_CONFIG"] = fs::absolute(settings.config);
-  return environment;
-}
-
-ChildResult run_with_summary(const std::vector<std::string>& program, TextByName environment) {
-  const SummaryFile summary;
-  environment[kSummaryVariable] = summary.path();
-  const ChildResult result = run_child(program, environment);
-  if (result.started) summary.print();
-  return result;
-}
-
-}  // namespace
-
 int run_paged(const std::vector<std::string>& program, const SettingsInput& input,
               const Settings& settings) {
   TextByName environment = with_flags_as_variables(input, settings);
-  if (!settings.disable) add_preload(environment);
-  return end_like(settings.disable || settings.quiet ? run_child(program, environment)
-                                                     : run_with_summary(program, environment));
+  if (settings.disable) return end_like(run_child(program, environment));
+  add_preload(environment);
+  return end_like(run_and_keep_log(program, environment, settings));
 }
 
 }  // namespace spillway
