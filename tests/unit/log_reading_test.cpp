@@ -88,6 +88,8 @@ TEST_CASE_METHOD(Logs, "report: thrashing is found in a part of a run, unless th
     const Thrashing thrashing = report_on(log.text).thrashing;
     CHECK(thrashing.is_found == (end == 10));
     if (thrashing.is_found) CHECK(thrashing.seconds == Approx(2.25).margin(0.4));
+    log.add("thrashing", {{"device", 0}});
+    CHECK(report_on(log.text).thrashing.is_found);
   }
 }
 

@@ -37,6 +37,7 @@ namespace spillway::inspect {
   X(opaque, "")                 \
   X(timeout, "")                \
   X(link, "")                   \
+  X(thrashing, "")              \
   X(forecast, "")               \
   X(out_of_memory, "")          \
   X(gpu_error, "")              \

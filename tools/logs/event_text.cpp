@@ -25,6 +25,7 @@ Style style_of(Kind kind) {
     case Kind::timeout:
     case Kind::out_of_memory:
     case Kind::gpu_error:
+    case Kind::thrashing:
     case Kind::forecast:
     case Kind::dropped:
       return Style::red;

@@ -99,6 +99,10 @@ void advise_on_settings(const Report& report, Advice& advice) {
         "{} of the waiting was for opaque launches, during which no page moves. Graphs and "
         "one-pool allocators cause that; turn them off if the program can.",
         format_percent(report.opaque_stall_seconds / stalled)));
+  if (report.thrashing.was_logged)
+    advice.emplace_back(
+        "Pages left again before they had paid for their move, so more were read over the link. "
+        "That time is not among the stalls.");
   if (report.thrashing.is_found)
     advice.emplace_back(
         "To see what a little more memory would bring, run with --trace job.trace, and then "

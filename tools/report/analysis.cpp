@@ -51,7 +51,7 @@ void find_thrashing(const Timeline& timeline, Thrashing& thrashing) {
     thrashed += window.size();
     thrashing.seconds += seconds;
   }
-  thrashing.is_found = thrashed > stretches.size() / 10;
+  thrashing.is_found = thrashing.was_logged || thrashed > stretches.size() / 10;
 }
 
 class Analysis {
@@ -216,6 +216,7 @@ class Analysis {
     if (kind == Kind::unpaged) gpu(event.count("device")).is_unpaged = true;
     if (kind == Kind::out_of_memory) report_.refused = event.count("bytes");
     if (kind == Kind::gpu_error) report_.gpu_error = reason();
+    if (kind == Kind::thrashing) report_.thrashing.was_logged = true;
     if (kind == Kind::forecast) report_.was_growing = true;
     if (kind == Kind::summary) report_.summary = summary_in(event);
     if (kind == Kind::link && event.fields.text("direction") == "in")

@@ -44,7 +44,8 @@ struct Thrashing {
   std::uint64_t refetches = 0;
   double seconds_away = 0;  // summed over the refetches
   double seconds = 0;       // in which launches mostly waited and evicted pages mostly came back
-  bool is_found = false;    // for long enough to matter
+  bool was_logged = false;  // the pager found that moves did not pay
+  bool is_found = false;    // by the pager, or for long enough to matter
 };
 
 struct Report {

@@ -11,12 +11,14 @@ namespace spillway::inspect {
 namespace {
 
 Finding thrashing_finding(const Thrashing& thrashing) {
-  if (thrashing.refetches == 0) return {"Thrashing", "no", "nothing came back after an eviction"};
-  return {
-      "Thrashing", thrashing.is_found ? "for " + format_seconds(thrashing.seconds) : "no",
-      fmt::format(
-          "{} came back after an eviction, on average {} later", format_bytes(thrashing.refetched),
-          format_seconds(thrashing.seconds_away / static_cast<double>(thrashing.refetches)))};
+  Finding finding{"Thrashing", "no", "nothing came back after an eviction"};
+  if (thrashing.is_found)
+    finding.figure = thrashing.seconds > 0 ? "for " + format_seconds(thrashing.seconds) : "yes";
+  if (thrashing.refetches > 0)
+    finding.detail = fmt::format(
+        "{} came back after an eviction, on average {} later", format_bytes(thrashing.refetched),
+        format_seconds(thrashing.seconds_away / static_cast<double>(thrashing.refetches)));
+  return finding;
 }
 
 Table allocation_table(const Report& report) {
