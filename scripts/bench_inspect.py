@@ -77,7 +77,13 @@ def measure(command: list[str | Path]) -> tuple[float, float]:
 
 def allocation_microseconds(build: Path, scratch: Path, stacks: str) -> float:
     program = [build / "demo/allocation_cost", build / "demo/kernels.fatbin"]
-    command = [build / "spillway", "run", "--quiet", f"--stacks={stacks}", *program]
+    command: list[str | Path] = [
+        build / "spillway",
+        "run",
+        "--quiet",
+        f"--stacks={stacks}",
+        *program,
+    ]
     variables = os.environ | {"LD_LIBRARY_PATH": str(build / "sim"), "XDG_STATE_HOME": str(scratch)}
     return statistics.median(
         float(subprocess.check_output(command, env=variables)) for _ in range(5)
