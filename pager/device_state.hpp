@@ -8,7 +8,8 @@
 //   Captures                keeps a capture from beginning
 //   DeviceState::mutex      the rest of this struct; never held while waiting for the GPU
 //   Each of the rest guards its own class and is never held across a call to another, but for the
-//   event log, the trace and, from Frames, the address space.
+//   event log, the trace and, from Frames, the address space, whose mapping lock comes before its
+//   other.
 #pragma once
 
 #include <condition_variable>

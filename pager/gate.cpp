@@ -20,6 +20,8 @@ constexpr auto kSlowestPoll = 5ms;
 constexpr auto kChoosiness = 50ms;
 constexpr auto kLongestWaitForIdle = 30s;
 constexpr auto kShortestStall = 50us;
+// A call that takes longer may have waited for its kernel, as under CUDA_LAUNCH_BLOCKING.
+constexpr auto kLongestLaunch = 15us;
 
 double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
@@ -220,7 +222,8 @@ void Gate::leave(const Work& work, Ticket& ticket) {
       // A copy may be over when its call returns.
       if (flight.started != nullptr && work.kernel != 0 &&
           state_.driver.event_query(flight.started) == CUDA_SUCCESS) {
-        flight.launch_seconds = seconds(submitted - flight.timed_from);
+        flight.launch_seconds =
+            seconds(std::min<Clock::duration>(submitted - flight.timed_from, kLongestLaunch));
       }
       if (tools) WriteProbe::after(*tools, work, *flight.sample);
       if (result == CUDA_SUCCESS) result = state_.driver.event_record(flight.done, work.stream);

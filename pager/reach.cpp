@@ -26,7 +26,10 @@ void for_each_pointee(const PageTable& table, std::vector<DeviceAddress>& pointe
 class ReachFinder {
  public:
   ReachFinder(PageTable& table, const Work& work, Overlap overlap, Flight& flight)
-      : table_(table), work_(work), by_extents_(overlap == Overlap::extents), flight_(flight) {}
+      : table_(table),
+        work_(work),
+        by_extents_(overlap == Overlap::extents && work.kernel != 0),
+        flight_(flight) {}
 
   Reach find() && {
     std::vector<DeviceAddress> pointers = work_.pointers;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <thread>
 
@@ -12,11 +13,19 @@ class HandoverLock {
  public:
   void lock() {
     const std::lock_guard next_in_line(line_);
-    while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    for (int tries = 0; held_.exchange(true, std::memory_order_acquire); ++tries) {
+      if (tries < kMostSpins) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(std::chrono::microseconds(100));
+      }
+    }
   }
   void unlock() { held_.store(false, std::memory_order_release); }
 
  private:
+  static constexpr int kMostSpins = 8192;  // a few milliseconds
+
   std::mutex line_;
   std::atomic<bool> held_ = false;
 };

@@ -70,6 +70,14 @@ TEST_CASE("link meter: the faster method wins however the link drifts, and a tie
   CHECK(kernel_moves(0.7) < 30);
 }
 
+TEST_CASE("link meter: where copies run side by side, a method is tried on a run of them") {
+  LinkMeter meter(3);
+  std::string methods;
+  for (int move = 0; move < 9; ++move)
+    methods += meter.choose(64 * kMiB) == CopyMethod::kernel ? 'k' : 'e';
+  CHECK(methods == "eeekkkeee");
+}
+
 TEST_CASE("patience: waits shrink behind stuck work and grow after long work") {
   Patience patience;
   const Patience::Clock::time_point start;
@@ -131,6 +139,19 @@ TEST_CASE("reach: in a pool, use runs to the next address that a pointer has led
   CHECK(pages_used(3 * kPageBytes).size() == 8);
   CHECK(pages_used(0) == std::vector(region.pages.begin(), region.pages.begin() + 3));
   CHECK(pages_used(3 * kPageBytes).size() == 3);
+}
+
+TEST_CASE("reach: with extents a kernel reaches a part of a pool, and a strided copy all of it") {
+  PageTable table;
+  table.residency.budget = 16 * kPageBytes;
+  const Region& region = add_region(table, kGiB, 64);
+  const auto pages_reached = [&](std::uint64_t kernel) {
+    Flight flight;
+    find_reach(table, {.kernel = kernel, .pointers = {kGiB}}, Overlap::extents, flight);
+    return flight.pages.size();
+  };
+  CHECK(pages_reached(1) == 16);
+  CHECK(pages_reached(0) == region.pages.size());
 }
 
 TEST_CASE("stored pointers: a kernel's verdict stands until something may have written one") {
