@@ -7,6 +7,7 @@ namespace spillway {
 namespace {
 
 constexpr double kShareOfLru = 0.85;
+constexpr Bytes kExcessesTolerated = 3;
 constexpr double kWeightOfUnforeseen = 4;
 // A loop's first turn cannot be foreseen, and must not count against it.
 constexpr std::uint64_t kReturnsWhileLearning = 2;
@@ -20,7 +21,8 @@ void Regime::added(PageId page) {
 
 void Regime::evicted(PageId page, const Residency& residency) {
   budget_ = residency.budget;
-  footprint_ = residency.device_bytes + residency.host_bytes;
+  const Bytes footprint = residency.device_bytes + residency.host_bytes;
+  tolerance_ = std::min(footprint, kExcessesTolerated * minus_or_zero(footprint, budget_));
   // It was fetched ahead, and for nothing.
   if (std::exchange(notes_[page].evicted, true) && is_loop_) {
     add_doubt(static_cast<double>(residency.pages[page].bytes));
@@ -41,7 +43,7 @@ void Regime::used(PageId page, Bytes bytes, bool foreseen) {
 
 void Regime::add_doubt(double bytes) {
   doubt_ = std::max(doubt_ + bytes, 0.0);
-  if (doubt_ <= static_cast<double>(footprint_)) return;
+  if (doubt_ <= static_cast<double>(tolerance_)) return;
   is_loop_ = !is_loop_;
   doubt_ = 0;
 }

@@ -1,8 +1,9 @@
 // Decides whether the launches are worth treating as a loop.
 //
-// They are, until that has fetched more than it should by as much as the program has allocated. The
-// bar is a little under what LRU would have fetched, which a list kept on the side tells; on a real
-// loop LRU misses every time. They are again once as much has been fetched, nearly all foreseen.
+// They are, until that has fetched more than it should by as much as the program has allocated, or a
+// few times what does not fit. The bar is a little under what LRU would have fetched, which a list
+// kept on the side tells; on a real loop LRU misses every time. They are again once as much has been
+// fetched, nearly all foreseen.
 #pragma once
 
 #include <list>
@@ -41,7 +42,7 @@ class Regime {
   std::list<Entry> lru_;  // oldest first
   Bytes lru_bytes_ = 0;
   Bytes budget_ = 0;     // zero until a page is evicted
-  Bytes footprint_ = 0;  // likewise
+  Bytes tolerance_ = 0;  // likewise
   bool is_loop_ = true;
   double doubt_ = 0;  // in the present answer
 };
