@@ -1,9 +1,9 @@
 // Decides whether the launches are worth treating as a loop.
 //
-// They are, until that has fetched more than it should by as much as the program has allocated, or a
-// few times what does not fit. The bar is a little under what LRU would have fetched, which a list
-// kept on the side tells; on a real loop LRU misses every time. They are again once as much has been
-// fetched, nearly all foreseen.
+// They are, until that has fetched more than it should by as much as the program has allocated, or
+// a few times what does not fit. The bar is a little under what LRU would have fetched, which a
+// list kept on the side tells; on a real loop LRU misses every time. They are again once as much
+// has been fetched, nearly all foreseen.
 #pragma once
 
 #include <list>

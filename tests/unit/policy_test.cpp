@@ -169,10 +169,9 @@ TEST_CASE(
     "policy: a kernel that keeps waiting for far more than it reads is left to read in place") {
   ModelledProgram machine(PolicyKind::learned, kBudget);
   const double times_read_in_place = GENERATE(0.01, 2.5);
-  std::vector<Launch> loop;
-  for (int i = 0; i < 8; ++i) {
-    loop.push_back({1, {machine.allocate(kGiB)}, 1e-3, 1e-5, times_read_in_place});
-  }
+  std::vector<Launch> loop(8);
+  for (Launch& launch : loop)
+    launch = {1, {machine.allocate(kGiB)}, 1e-3, 1e-5, times_read_in_place};
   const auto turn = steady_turn(machine, loop, 12);
   CHECK((turn.fetched == 0) == (times_read_in_place < 1));
 }
