@@ -1,13 +1,23 @@
 #include "pager/evidence.hpp"
 
-#include <cmath>
+#include <algorithm>
 
 namespace spillway {
 
-void note_stall(DeviceState& state, const Work& work, double seconds) {
-  const double to_microseconds = std::round(seconds * 1e6) / 1e6;
-  state.statistics.stall_seconds += to_microseconds;
-  state.services.log.record("stall", {{"kernel", work.kernel}, {"seconds", to_microseconds}});
+void note_stall(DeviceState& state, const Work& work, Clock::time_point from,
+                Clock::time_point to) {
+  const auto seconds_since = [&](Clock::time_point start) {
+    return static_cast<double>(std::chrono::round<std::chrono::microseconds>(to - start).count()) /
+           1e6;
+  };
+  const double held = seconds_since(from);
+  const double idle = state.flights.any_tracked()
+                          ? 0
+                          : seconds_since(std::clamp(state.flights.last_end(), from, to));
+  state.statistics.stall_seconds += held;
+  state.statistics.idle_seconds += idle;
+  state.services.log.record("stall",
+                            {{"kernel", work.kernel}, {"seconds", held}, {"idle_seconds", idle}});
 }
 
 Nvtx::Range range_of(DeviceState& state, const Move& move) {

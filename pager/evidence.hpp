@@ -9,7 +9,7 @@
 
 namespace spillway {
 
-void note_stall(DeviceState& state, const Work& work, double seconds);
+void note_stall(DeviceState& state, const Work& work, Clock::time_point from, Clock::time_point to);
 
 // Shows the move in Nsight, for as long as the result lives.
 Nvtx::Range range_of(DeviceState& state, const Move& move);

@@ -70,6 +70,7 @@ CUresult Flights::retire(const std::function<void(const Flight&)>& ended) {
       release(flight, lane->first.context);
       queue.pop_front();
     }
+    if (queue.empty()) last_end_ = Clock::now();
     lane = queue.empty() ? lanes_.erase(lane) : std::next(lane);
   }
   return CUDA_SUCCESS;

@@ -55,12 +55,15 @@ class Flights {
   void forget(CUcontext ended);
 
   [[nodiscard]] bool any_tracked() const { return !lanes_.empty(); }
+  // When a stream was last seen to have run out of work.
+  [[nodiscard]] Clock::time_point last_end() const { return last_end_; }
 
  private:
   const Driver& driver_;
   PageTable& table_;
   std::map<StreamKey, std::deque<Flight>> lanes_;
   std::map<std::pair<CUcontext, bool>, std::vector<CUevent>> idle_events_;
+  Clock::time_point last_end_;
 };
 
 }  // namespace spillway

@@ -39,8 +39,9 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
   const CUresult result = hold(lock, work, ticket.flight);
   --state_.held_launches;
   last_release_ = Clock::now();
-  const Clock::duration held = last_release_ - ticket.entered;
-  if (held > kShortestStall) note_stall(state_, work, seconds(held));
+  if (last_release_ - ticket.entered > kShortestStall) {
+    note_stall(state_, work, ticket.entered, last_release_);
+  }
   return result;
 }
 

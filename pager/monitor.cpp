@@ -95,6 +95,7 @@ std::string Monitor::describe_gpu(Pager& pager, double seconds) {
                  {"out_bytes_per_second", std::llround(rate(&Statistics::written_back_bytes))},
                  {"stall_share", std::min(rate(&Statistics::stall_seconds), 1.0)},
                  {"stall_seconds", totals.stall_seconds},
+                 {"idle_seconds", totals.idle_seconds},
                  {"copied_in_bytes", totals.copied_in_bytes},
                  {"written_back_bytes", totals.written_back_bytes},
                  {"evicted_bytes", totals.evicted_bytes},

@@ -159,7 +159,8 @@ void Process::shut_down() {
   totals.peak_unpaged_bytes = services.unpaged.peak();
   totals.launches = services.bypass.launches;
 #define SPILLWAY_FIELD(name) {#name, totals.name},
-  services.log.finish({SPILLWAY_COUNTERS(SPILLWAY_FIELD){"stall_seconds", totals.stall_seconds}});
+  services.log.finish({SPILLWAY_COUNTERS(SPILLWAY_FIELD){"stall_seconds", totals.stall_seconds},
+                       {"idle_seconds", totals.idle_seconds}});
 #undef SPILLWAY_FIELD
 }
 

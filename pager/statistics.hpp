@@ -31,12 +31,14 @@ struct Statistics {
   SPILLWAY_COUNTERS(SPILLWAY_DECLARE)
 #undef SPILLWAY_DECLARE
   double stall_seconds = 0;
+  double idle_seconds = 0;  // of those, with no work in flight
 
   Statistics& operator+=(const Statistics& other) {
 #define SPILLWAY_ADD(name) name += other.name;
     SPILLWAY_COUNTERS(SPILLWAY_ADD)
 #undef SPILLWAY_ADD
     stall_seconds += other.stall_seconds;
+    idle_seconds += other.idle_seconds;
     return *this;
   }
 };

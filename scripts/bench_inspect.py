@@ -46,7 +46,7 @@ def random_paging() -> Iterator[str]:
             yield event(
                 seconds, "evict" if on_host[array] else "fetch", f"{span(page * PAGE, PAGE)},{move}"
             )
-        yield event(seconds, "stall", f'"kernel":{array + 1},"seconds":0.005')
+        yield event(seconds, "stall", f'"kernel":{array + 1},"seconds":0.005,"idle_seconds":0')
 
 
 def endless_allocation() -> Iterator[str]:

@@ -43,10 +43,10 @@ groups:
         annotations:
           summary: "{{ $labels.gpu }} is {{ $value | humanizePercentage }} full"
 
-      # Launches wait for over half of the time, and a whole budget comes back every minute.
+      # The GPU waits for pages over half of the time, and a whole budget comes back every minute.
       - alert: SpillwayThrashing
         expr: >
-          rate(spillway_process_stall_seconds_total[2m]) > 0.5
+          rate(spillway_process_idle_seconds_total[2m]) > 0.5
           and 60 * rate(spillway_process_copied_in_bytes_total[2m]) > spillway_process_budget_bytes
         for: 5m
         labels:

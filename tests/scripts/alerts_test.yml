@@ -44,16 +44,16 @@ tests:
           - exp_labels: { severity: critical, gpu: A }
             exp_annotations: { summary: A is 91% full }
 
-  - name: thrashing takes both stalls and traffic
+  - name: thrashing takes both an idle GPU and traffic
     interval: 1m
     input_series:
-      - { series: 'spillway_process_stall_seconds_total{pid="1",program="a"}', values: "0+50x10" }
+      - { series: 'spillway_process_idle_seconds_total{pid="1",program="a"}', values: "0+50x10" }
       - { series: 'spillway_process_copied_in_bytes_total{pid="1",program="a"}', values: "0+900x10" }
       - { series: 'spillway_process_budget_bytes{pid="1",program="a"}', values: "100x10" }
-      - { series: 'spillway_process_stall_seconds_total{pid="2"}', values: "0+5x10" }
+      - { series: 'spillway_process_idle_seconds_total{pid="2"}', values: "0+5x10" }
       - { series: 'spillway_process_copied_in_bytes_total{pid="2"}', values: "0+900x10" }
       - { series: 'spillway_process_budget_bytes{pid="2"}', values: "100x10" }
-      - { series: 'spillway_process_stall_seconds_total{pid="3"}', values: "0+50x10" }
+      - { series: 'spillway_process_idle_seconds_total{pid="3"}', values: "0+50x10" }
       - { series: 'spillway_process_copied_in_bytes_total{pid="3"}', values: "0+10x10" }
       - { series: 'spillway_process_budget_bytes{pid="3"}', values: "100x10" }
     alert_rule_test:

@@ -53,6 +53,7 @@ class LogTest(SimulatedTest):
         self.assertEqual(report["kernels"][0]["name"], "demo_advance")
         self.assertIn(f"subject.cpp:{line_of('the arrays')}", report["allocations"][0]["site"])
         self.assertRegex(report["advice"][0], "^12 MiB more would end the stalls.* --vram 24M")
+        self.assertTrue(0 < report["totals"]["idle_seconds"] <= report["totals"]["stall_seconds"])
         self.assertIn("nothing moved", self.run_loop("--vram", "24M").stderr)
         self.assertIn("Everything fitted", self.spillway("report").stdout)
 

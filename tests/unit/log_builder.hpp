@@ -32,7 +32,7 @@ struct LogBuilder {
   }
 
   // Six arrays of 1 GiB under a budget of four. The first and the fifth take turns on the GPU.
-  static LogBuilder thrashing(const char* kernel = "_Z4stepPfi") {
+  static LogBuilder thrashing(const char* kernel = "_Z4stepPfi", double idle_seconds = 0.25) {
     LogBuilder log;
     for (Bytes array = 0; array < 6; ++array) {
       if (array >= 4) log.memory("on_host", array * kGiB, kGiB);
@@ -44,7 +44,7 @@ struct LogBuilder {
       log.move("evict", is_even ? 0 : 4 * kGiB, is_even ? kGiB : 0);
       log.seconds -= 0.25;
       log.move("fetch", is_even ? 4 * kGiB : 0, kGiB);
-      log.add("stall", {{"kernel", 1}, {"seconds", 0.25}});
+      log.add("stall", {{"kernel", 1}, {"seconds", 0.25}, {"idle_seconds", idle_seconds}});
     }
     return log;
   }

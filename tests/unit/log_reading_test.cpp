@@ -80,6 +80,12 @@ TEST_CASE_METHOD(Logs, "report: a loop that thrashes has its costs, its kernel a
     CHECK(cell.on_host == (cell.address >= LogBuilder::kBase + 4 * kGiB ? cell.used : 0));
 }
 
+TEST_CASE_METHOD(Logs, "report: launches that wait while the GPU is busy are no thrashing") {
+  const Report report = report_on(LogBuilder::thrashing("step", 0.025).text);
+  CHECK(report.counted.idle_seconds == Approx(0.25));
+  CHECK_FALSE(report.thrashing.is_found);
+}
+
 TEST_CASE_METHOD(Logs, "report: thrashing is found in a part of a run, unless that is brief") {
   for (const double end : {10, 100}) {
     LogBuilder log = LogBuilder::thrashing();

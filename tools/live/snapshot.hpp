@@ -35,6 +35,7 @@ inline constexpr std::array kFigures = std::to_array<Figure>({
     {"unused_prefetched_bytes", "unused_prefetched_bytes_total", "Prefetched pages evicted unused"},
     {"prefetch_accuracy", "prefetch_accuracy_ratio", "The share of prefetches not evicted unused"},
     {"stall_seconds", "stall_seconds_total", "Time that launches were held"},
+    {"idle_seconds", "idle_seconds_total", "Time that launches were held with no work in flight"},
     {"growth_bytes_per_second", "growth_bytes_per_second", "Steady growth; absent without any"},
     {"seconds_to_limit", "time_to_limit_seconds", "When steady growth will reach the limit"},
     // Prometheus makes its own rates.

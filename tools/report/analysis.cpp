@@ -30,6 +30,7 @@ Statistics summary_in(const Event& event) {
   SPILLWAY_COUNTERS(SPILLWAY_READ)
 #undef SPILLWAY_READ
   summary.stall_seconds = std::max(event.fields.number("stall_seconds").value_or(0), 0.0);
+  summary.idle_seconds = std::max(event.fields.number("idle_seconds").value_or(0), 0.0);
   return summary;
 }
 
@@ -40,14 +41,14 @@ void find_thrashing(const Timeline& timeline, Thrashing& thrashing) {
   std::size_t thrashed = 0;
   for (std::size_t first = 0; first < stretches.size(); first += kWindow) {
     const auto window = stretches.subspan(first, std::min(kWindow, stretches.size() - first));
-    double stalled = 0;
+    double idle = 0;
     double refetching = 0;
     for (const Stretch& stretch : window) {
-      stalled += stretch.stall_seconds;
+      idle += stretch.idle_seconds;
       refetching += stretch.refetch_seconds;
     }
     const double seconds = timeline.stretch_seconds() * static_cast<double>(window.size());
-    if (std::min(stalled, refetching) <= seconds / 2) continue;
+    if (std::min(idle, refetching) <= seconds / 2) continue;
     thrashed += window.size();
     thrashing.seconds += seconds;
   }
@@ -189,6 +190,9 @@ class Analysis {
     cost.fetched += std::exchange(fetched_since_stall_, 0);
     counted_.stall_seconds += seconds;
     report_.timeline.spread(&Stretch::stall_seconds, seconds, seconds);
+    const double idle = std::clamp(event.fields.number("idle_seconds").value_or(0), 0.0, seconds);
+    counted_.idle_seconds += idle;
+    report_.timeline.spread(&Stretch::idle_seconds, idle, idle);
   }
 
   void note_budget(const Event& event) {

@@ -21,6 +21,7 @@ void write_totals(JsonWriter& json, const Report& report) {
   json.field("failed_moves", totals.failed_moves);
   json.field("timeouts", totals.timeouts);
   json.field("stall_seconds", totals.stall_seconds);
+  json.field("idle_seconds", totals.idle_seconds);
 }
 
 void write_thrashing(JsonWriter& json, const Thrashing& thrashing) {

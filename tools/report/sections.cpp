@@ -86,8 +86,8 @@ std::vector<Finding> findings_of(const Report& report) {
             : fmt::format("in {}; accuracy {}", counted(totals.prefetches, "move"),
                           format_percent(report.prefetch_accuracy()))},
        {"Stalled", format_seconds(totals.stall_seconds),
-        fmt::format("{} of the time spent paging; the GPU may have been busy meanwhile",
-                    format_percent(report.stall_share))},
+        fmt::format("{} of the time spent paging; the GPU stood idle for {} of it",
+                    format_percent(report.stall_share), format_seconds(totals.idle_seconds))},
        thrashing_finding(report.thrashing)});
   return findings;
 }

@@ -55,6 +55,7 @@ void Timeline::halve() {
     joined.copied_in += stretch.copied_in;
     joined.copied_out += stretch.copied_out;
     joined.stall_seconds += stretch.stall_seconds;
+    joined.idle_seconds += stretch.idle_seconds;
     joined.refetch_seconds += stretch.refetch_seconds;
     joined.cells = std::move(stretch.cells);
   }

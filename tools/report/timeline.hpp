@@ -18,6 +18,7 @@ struct Stretch {
   double copied_in = 0;
   double copied_out = 0;
   double stall_seconds = 0;
+  double idle_seconds = 0;
   double refetch_seconds = 0;  // in which an evicted page was on its way back
   std::vector<Cell> cells;     // at its end
 };
