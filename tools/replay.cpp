@@ -160,9 +160,8 @@ struct PolicyListener {
     if (index == first_counted) left_out = machine.totals();
     launch.seconds = times[index].resident;
     // A kernel is taken to keep the memory busy, which is the most that it can do.
-    launch.in_place_bytes = launch.use.traffic
-                                ? static_cast<double>(*launch.use.traffic)
-                                : Rates{.device = trace.memory_rate}.traffic_in(launch.seconds);
+    launch.in_place_bytes = launch.use.traffic ? static_cast<double>(*launch.use.traffic)
+                                               : launch.seconds * trace.memory_rate;
     if (times[index].waits) machine.drain();
     machine.think(times[index].before);
     machine.submit(launch);
