@@ -106,6 +106,7 @@ CUresult DeviceState::with_pages(Lock& lock, std::span<const PageId> pages,
 CUresult DeviceState::map_in_place(Lock& lock, PageId id) {
   Page& page = table[id];
   const bool resident = residency.pages[id].tier == Tier::device;
+  if (!resident) last_host_mapping = Clock::now();
   const CUresult result = with_pages(
       lock, {&id, 1}, [&] { return page.map(space, resident ? page.device : page.host); });
   if (result == CUDA_SUCCESS) {

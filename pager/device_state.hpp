@@ -60,6 +60,7 @@ struct DeviceState {
   Bytes within_reach = 0;   // free memory and our frames together, as last measured
   Bytes unpaged_bytes = 0;  // of the program's, on the device
   Clock::time_point last_opaque;
+  Clock::time_point last_host_mapping;
 
   // Follows the card's free memory.
   void refresh_budget();
