@@ -45,11 +45,22 @@ void DeviceState::set_budget(const std::optional<Occupancy>& occupancy) {
   if (!occupancy) return;
   within_reach = occupancy->within_reach;
   unpaged_bytes = services.unpaged.on(card.device) + occupancy->in_graphs;
-  residency.budget = card.budget_within(minus_or_zero(within_reach, extra_headroom), unpaged_bytes);
+  update_budget();
+}
+
+void DeviceState::update_budget() {
+  const Bytes cap = quota.vram ? minus_or_zero(*quota.vram, unpaged_bytes) : kUnlimited;
+  const Bytes available = minus_or_zero(within_reach, card.headroom + extra_headroom);
+  // What the driver needs for this very process comes before its guarantee.
+  const Bytes kept = extra_headroom == 0 ? std::min(grant.kept, frames.held(Tier::device)) : 0;
+  residency.budget =
+      round_down(std::min({std::max(available, kept), cap, grant.allowance}), kGranule);
+  residency.promised =
+      minus_or_zero(round_down(std::min(grant.expected, cap), kGranule), residency.budget);
   log_budget(minus_or_zero(card.total, within_reach));
   frames.set_device_budget(residency.budget);
   const Bytes other_devices = minus_or_zero(services.host.held(), frames.held(Tier::host));
-  residency.host_limit = minus_or_zero(services.host.limit(), other_devices);
+  residency.host_limit = minus_or_zero(services.host.own_limit(), other_devices);
 }
 
 void DeviceState::log_budget(Bytes other_bytes) {
@@ -162,13 +173,16 @@ CUresult DeviceState::take_host_frame(Bytes bytes, Frame& frame) {
     const std::lock_guard lock(mutex);
     return take_host_copy(wanted);
   };
+  bool asked_others = false;
   while (!frame) {
     const CUresult result = frames.take(Tier::host, bytes, frame);
     if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
     frame = take_copy([&](const PageState& it) { return it.bytes == bytes; });
     if (frame) break;
     Frame other = take_copy([](const PageState&) { return true; });
-    if (!other) return result;
+    if (!other && (std::exchange(asked_others, true) || !services.host.await_relief(bytes))) {
+      return result;
+    }
     frames.destroy(other);
   }
   return CUDA_SUCCESS;

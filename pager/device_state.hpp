@@ -7,6 +7,8 @@
 //   Scanner::mutex_         the scan buffers
 //   Captures                keeps a capture from beginning
 //   DeviceState::mutex      the rest of this struct; never held while waiting for the GPU
+//   A thread that waits for a round (rounds.hpp) may hold only those above DeviceState::mutex, and
+//   the lock under which host frames are made.
 //   Each of the rest guards its own class and is never held across a call to another, but for the
 //   event log, the trace and, from Frames, the address space, whose mapping lock comes before its
 //   other.
@@ -25,6 +27,7 @@
 #include "pager/scopes.hpp"
 #include "pager/services.hpp"
 #include "pager/statistics.hpp"
+#include "policy/claimant.hpp"
 
 namespace spillway {
 
@@ -62,6 +65,13 @@ struct DeviceState {
   Clock::time_point last_opaque;
   Clock::time_point last_host_mapping;
 
+  Quota quota{card.quota.vram, card.quota.limit, 0, card.quota.weight};  // see Quotas
+  Grant grant;
+  Bytes lent = 0;              // to other processes, which would give it up
+  bool admitting = true;       // otherwise work waits before the gate, for a share or a turn
+  bool is_owed_pages = false;  // some are on the host because of other processes
+  Clock::time_point last_admission;
+
   // Follows the card's free memory.
   void refresh_budget();
   // The same in two steps. The first needs a current context and no lock: the driver can take
@@ -72,6 +82,12 @@ struct DeviceState {
   };
   [[nodiscard]] std::optional<Occupancy> measure_card() const;
   void set_budget(const std::optional<Occupancy>& occupancy);
+  // After a change of the quota or the grant.
+  void update_budget();
+  // Whether all that it gave up is now to come back.
+  [[nodiscard]] bool is_taking_back() const {
+    return is_owed_pages && residency.host_bytes != 0 && residency.all_will_fit();
+  }
 
   // Whether pages can move beside the work in flight.
   [[nodiscard]] bool is_overlapping() const;

@@ -1,6 +1,10 @@
 #include "pager/evidence.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+
+#include "support/message.hpp"
 
 namespace spillway {
 
@@ -46,6 +50,15 @@ void note_pages_on_host(DeviceState& state, DeviceAddress address, std::span<con
     }
     address += page.bytes;
   }
+}
+
+void tell_of_spill(DeviceState& state) {
+  if (state.services.settings.quiet || state.services.told_of_spill.exchange(true)) return;
+  const bool is_shared = state.grant.pressed || (state.lent != 0 && !state.quota.vram);
+  print_line(fmt::format("GPU {} is {}; spilling to host RAM", state.card.device,
+                         is_shared ? "shared with other programs"
+                                   : fmt::format("past its {} of device memory",
+                                                 format_bytes(state.residency.budget))));
 }
 
 }  // namespace spillway

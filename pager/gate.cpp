@@ -19,16 +19,16 @@ constexpr auto kSlowestPoll = 5ms;
 // How long a demand waits for a better victim before it takes the best at hand.
 constexpr auto kChoosiness = 50ms;
 constexpr auto kLongestWaitForIdle = 30s;
+constexpr auto kPauseAfterVainDrain = 1s;
 constexpr auto kShortestStall = 50us;
 // A call that takes longer may have waited for its kernel, as under CUDA_LAUNCH_BLOCKING.
 constexpr auto kLongestLaunch = 15us;
-
-double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
 }  // namespace
 
 CUresult Gate::enter(const Work& work, Ticket& ticket) {
   Lock lock(state_.mutex);
+  if (state_.observing && work.runs) share_.admit(lock);
   ticket.observed = state_.observing;
   if (!ticket.observed) {
     ++state_.unobserved_calls;
@@ -39,9 +39,8 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
   const CUresult result = hold(lock, work, ticket.flight);
   --state_.held_launches;
   last_release_ = Clock::now();
-  if (last_release_ - ticket.entered > kShortestStall) {
-    note_stall(state_, work, ticket.entered, last_release_);
-  }
+  const Clock::time_point stalled = std::max(ticket.entered, state_.last_admission);
+  if (last_release_ - stalled > kShortestStall) note_stall(state_, work, stalled, last_release_);
   return result;
 }
 
@@ -50,10 +49,12 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
   Advice advice;
   if (work.runs && !state_.stopped) {
     reach.use.seconds_since_last =
-        std::min(seconds(Clock::now() - last_release_), kLongestSecondsSinceLast);
+        std::min(seconds_of(Clock::now() - last_release_), kLongestSecondsSinceLast);
     advice = state_.policy->used(reach.use, state_.residency);
     follow_thrashing(advice.thrashing);
+    drain_for_budget(lock);
     await_pages(lock, advice.move);
+    await_pages_owed(lock, reach, flight);
   }
 
   state_.flights.pin(flight);
@@ -74,7 +75,10 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
     }
   }
 
-  for (const PageId id : reach.use.pages) flight.fetched += state_.residency.note_use(id);
+  for (const PageId id : reach.use.pages) {
+    flight.fetched += state_.residency.note_use(id);
+    flight.reads_in_place = flight.reads_in_place || state_.residency.pages[id].tier == Tier::host;
+  }
   flight.expected_seconds = advice.seconds;
   state_.residency.seconds_in_flight += advice.seconds;
   const bool traced = work.runs && !state_.stopped && state_.recorder.is_on();
@@ -83,6 +87,24 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
   }
   if (traced || advice.timing_key != 0) start_timing(work, reach.use, advice.timing_key, flight);
   return CUDA_SUCCESS;
+}
+
+// An unbroken stream of work could otherwise keep the pages from leaving for ever.
+void Gate::drain_for_budget(Lock& lock) {
+  if (!state_.residency.is_over_budget() || scheduler_.is_moving() || Clock::now() < next_drain_) {
+    return;
+  }
+  await_room(lock);
+  if (state_.residency.is_over_budget()) next_drain_ = Clock::now() + kPauseAfterVainDrain;
+}
+
+// Work that went ahead would pin them on the host, where they would first have to be mapped.
+void Gate::await_pages_owed(Lock& lock, const Reach& reach, const Flight& flight) {
+  if (!state_.is_taking_back()) return;
+  await_pages(lock, flight.pages);
+  if (reach.opaque == nullptr && !state_.residency.any_escaped) return;
+  await_moves(lock, {}, [&] { return !state_.is_taking_back(); });
+  if (state_.is_taking_back()) state_.is_owed_pages = false;  // the rest cannot move
 }
 
 void Gate::follow_thrashing(bool thrashing) {
@@ -106,13 +128,20 @@ void Gate::await_moves(Lock& lock, std::span<const PageId> pages,
   const Nvtx::Range range(state_.services.nvtx, "stall");
   Demand demand{pages};
   scheduler_.add(demand);
-  const Clock::time_point start = Clock::now();
+  Clock::time_point start = Clock::now();
   while (scheduler_.can_move() && state_.policy->moves_pages()) {
+    if (!state_.admitting && !pages.empty()) {
+      scheduler_.remove(demand);
+      share_.admit(lock);
+      scheduler_.add(demand);
+      start = Clock::now();
+      continue;
+    }
     const bool served = scheduler_.is_serving(demand);
     if (served && done()) break;
     scheduler_.advance();
     const Clock::duration stuck = Clock::now() - std::max(start, scheduler_.last_progress());
-    if (!scheduler_.is_moving()) {
+    if (!scheduler_.is_moving() && state_.residency.promised == 0) {
       // Nothing in flight could end and make room, so the rest is read in place.
       if (served && state_.residency.flights == 0) break;
       if (stuck > state_.patience.current()) {
@@ -224,7 +253,7 @@ void Gate::leave(const Work& work, Ticket& ticket) {
       if (flight.started != nullptr && work.kernel != 0 &&
           state_.driver.event_query(flight.started) == CUDA_SUCCESS) {
         flight.launch_seconds =
-            seconds(std::min<Clock::duration>(submitted - flight.timed_from, kLongestLaunch));
+            seconds_of(std::min<Clock::duration>(submitted - flight.timed_from, kLongestLaunch));
       }
       if (tools) WriteProbe::after(*tools, work, *flight.sample);
       if (result == CUDA_SUCCESS) result = state_.driver.event_record(flight.done, work.stream);

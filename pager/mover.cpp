@@ -67,6 +67,8 @@ class Mover::Run {
       page_.fingerprints.clear();
     } else if (move_.to == Tier::host) {
       state_.frames.pool(page_.device);
+      // Another process may be waiting for the memory.
+      if (move_.reason == Reason::budget) state_.frames.trim(Tier::device, budget_);
     } else if (is_empty() || page_.rewrites >= kRewritesToBeUsual) {
       // A copy would save nothing, and another page can use the frame.
       state_.frames.pool(page_.host);
@@ -217,6 +219,7 @@ class Mover::Run {
   const GpuTools::Bench& bench_;
   Page& page_;
   const PageState before_;
+  const Bytes budget_ = state_.residency.budget;
   const Clock::time_point started_ = Clock::now();
   Bytes copied_ = 0;
   bool queued_ = false;  // GPU work of this move may be unfinished

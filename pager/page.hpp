@@ -10,6 +10,8 @@ namespace spillway {
 
 using Clock = std::chrono::steady_clock;
 
+inline double seconds_of(auto duration) { return std::chrono::duration<double>(duration).count(); }
+
 // While PageState::moving is set, the thread that set it owns everything here.
 struct Page {
   Bytes bytes = 0;

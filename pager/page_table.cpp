@@ -13,7 +13,8 @@ PageId PageTable::add_page(Page page) {
   free_ids_.pop_back();
   set_state(id, {.bytes = page.bytes,
                  .tier = page.device ? Tier::device : Tier::host,
-                 .blank = !page.mapped});
+                 .blank = !page.mapped,
+                 .used_at = residency.progress_seconds});
   page.unmapped_since = Clock::now();
   set_usable(id, page.mapped);
   pages_.reset(id);

@@ -9,6 +9,7 @@ namespace spillway {
 namespace {
 
 constexpr auto kLongestWaitAtExit = std::chrono::seconds(2);
+constexpr Bytes kRoomForTools = 16 * kMiB;
 
 }  // namespace
 
@@ -23,13 +24,28 @@ bool Pager::prepare(CUcontext context) {
     if (state_.tools) return true;
   }
   const DriverScope scope(state_.driver, context);
+  make_room_for_tools();
   const std::string problem = start_in(context);
+  if (problem.empty()) {
+    share_.take_seat();
+    if (const std::string refusal = quotas_.secure_guarantee(); !refusal.empty()) {
+      print_line(refusal + "; until it can, allocations there are refused");
+    }
+  }
   // Pages that exist stay ours, though none can move without the tools.
   if (problem.empty() || reserved_) return true;
   unpaged_ = true;
   print_line(fmt::format("GPU {} runs unpaged: {}", state_.card.device, problem));
   state_.services.log.record("unpaged", {{"device", state_.card.device}});
   return false;
+}
+
+// The new context may have taken all the headroom that other processes left.
+void Pager::make_room_for_tools() {
+  const auto occupancy = state_.measure_card();
+  if (!occupancy || occupancy->within_reach >= kRoomForTools) return;
+  yield_device_memory(kRoomForTools);
+  reclaim_device_memory(kRoomForTools);
 }
 
 std::string Pager::start_in(CUcontext context) {
@@ -255,12 +271,15 @@ bool Pager::yield_device_memory(Bytes bytes) {
   const DriverScope relaxed(state_.driver, nullptr);
   Lock lock(state_.mutex);
   state_.extra_headroom += bytes;
-  if (!state_.tools) return false;
-  const Bytes before = state_.frames.held(Tier::device);
-  state_.refresh_budget();
-  gate_.await_room(lock);
-  state_.frames.trim(Tier::device, 0);
-  return state_.frames.held(Tier::device) < before;
+  if (state_.tools) {
+    const Bytes before = state_.frames.held(Tier::device);
+    state_.refresh_budget();
+    gate_.await_room(lock);
+    state_.frames.trim(Tier::device, 0);
+    if (state_.frames.held(Tier::device) < before) return true;
+  }
+  lock.unlock();
+  return share_.await_relief();
 }
 
 void Pager::reclaim_device_memory(Bytes bytes) {

@@ -11,11 +11,9 @@
 namespace spillway {
 
 CUresult Placer::check_limit(Bytes bytes) {
-  const std::optional<Bytes>& limit = state_.card.limit;
-  if (limit && bytes > minus_or_zero(*limit, allocated_)) {
-    return refuse(fmt::format("the program may allocate {} in all; raise SPILLWAY_LIMIT",
-                              format_bytes(*limit)));
-  }
+  const Bytes total = allocated_ + std::min(bytes, kUnlimited);
+  if (std::string problem = quotas_.reserve(total); !problem.empty())
+    return refuse(std::move(problem));
   return bytes > state_.space.program().bytes ? refuse_for_host() : CUDA_SUCCESS;
 }
 
@@ -29,7 +27,14 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   Lock lock(state_.mutex);
   state_.destroy_condemned(lock);
   state_.refresh_budget();
-  const bool fits = bytes <= device_room() || bytes <= device_room() + host_room();
+  const auto has_room = [&] {
+    return bytes <= device_room() || bytes <= device_room() + host_room();
+  };
+  bool fits = has_room();
+  if (!fits && bytes <= device_room() + host_room() + state_.lent) {
+    share_.await_room_for(lock, bytes);
+    fits = has_room();
+  }
   lock.unlock();
 
   std::vector<Page> pages;
@@ -54,13 +59,14 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   }
   if (result == CUDA_SUCCESS) {
     adopt(ids);
+    share_.note_allocation(spills);
+    if (spills) tell_of_spill(state_);
     if (spills && address != 0) note_pages_on_host(state_, address, ids);
   } else {
     state_.table.condemn(ids, {address, address != 0 ? bytes : 0});
     state_.destroy_condemned(lock);
   }
   lock.unlock();
-  if (result == CUDA_SUCCESS && spills) tell_of_spill();
   return result == CUDA_ERROR_OUT_OF_MEMORY ? refuse_for_host() : result;
 }
 
@@ -103,6 +109,7 @@ Bytes Placer::host_room() const {
 std::uint64_t Placer::note_allocation(Span span, Field kind) {
   allocated_ += span.bytes;
   gauge_.set(allocated_);
+  share_.declare_allocated(allocated_);
   state_.services.log.record("alloc", {{"address", Hex{span.address}},
                                        {"bytes", span.bytes},
                                        {"device", state_.card.device},
@@ -118,6 +125,7 @@ std::uint64_t Placer::note_allocation(Span span, Field kind) {
 void Placer::note_free(Span span, Field detail) {
   allocated_ -= span.bytes;
   gauge_.set(allocated_);
+  share_.declare_allocated(allocated_);
   state_.services.log.record("free",
                              {{"address", Hex{span.address}}, {"bytes", span.bytes}, detail});
 }
@@ -135,9 +143,14 @@ Usage Placer::usage() {
   const Bytes all_tiers =
       residency.budget +
       minus_or_zero(std::min(residency.host_limit, obtainable), state_.card.spare_host);
-  usage.limit = std::min(state_.card.limit.value_or(all_tiers), all_tiers);
+  usage.limit = std::min(state_.quota.limit.value_or(all_tiers), all_tiers);
   usage.totals = state_.statistics;
   return usage;
+}
+
+Bytes Placer::room_below() {
+  const std::lock_guard lock(state_.mutex);
+  return host_room();
 }
 
 Bytes Placer::free_bytes() {
@@ -147,12 +160,14 @@ Bytes Placer::free_bytes() {
   const Residency& residency = state_.residency;
   state_.refresh_budget();
   Bytes free = card.told_size ? minus_or_zero(*card.told_size, allocated_ + state_.unpaged_bytes)
-                              : minus_or_zero(state_.within_reach,
+                              : minus_or_zero(state_.within_reach + state_.lent,
                                               residency.device_bytes + residency.host_bytes);
   if (free > device_room()) {
     free = std::min(free, round_down(device_room() + host_room(), kGranule));
   }
-  return card.limit ? std::min(free, minus_or_zero(*card.limit, allocated_)) : free;
+  const std::optional<Bytes>& limit = state_.quota.limit;
+  return limit ? std::min(free, minus_or_zero(*limit, allocated_ + share_.allocated_by_group()))
+               : free;
 }
 
 CUresult Placer::refuse_for_host() {
@@ -172,6 +187,7 @@ CUresult Placer::refuse(std::string why) {
 
 void Placer::report_refusal(Bytes bytes) {
   const std::lock_guard guard(mutex_);
+  share_.declare_allocated(allocated_);
   const std::string why = std::exchange(refusal_, {});
   if (why.empty()) return;  // the limit was the program's own
   state_.services.log.record("out_of_memory", {{"bytes", bytes}, {"allocated_bytes", allocated_}});
@@ -179,15 +195,6 @@ void Placer::report_refusal(Bytes bytes) {
     print_line(fmt::format("out of memory for {} with {} allocated on GPU {}: {}",
                            format_bytes(bytes), format_bytes(allocated_), state_.card.device, why));
   }
-}
-
-void Placer::tell_of_spill() {
-  if (state_.services.settings.quiet || state_.services.told_of_spill.exchange(true)) return;
-  Lock lock(state_.mutex);
-  const Bytes budget = state_.residency.budget;
-  lock.unlock();
-  print_line(fmt::format("GPU {} is past its {} of device memory; spilling to host RAM",
-                         state_.card.device, format_bytes(budget)));
 }
 
 }  // namespace spillway

@@ -107,6 +107,11 @@ void Scheduler::advance() {
   if (can_move() && state_.policy->moves_pages() && (needs_plan_ || is_blocked())) plan();
 }
 
+void Scheduler::replan() {
+  needs_plan_ = true;
+  advance();
+}
+
 void Scheduler::note_launch() {
   needs_plan_ = true;
   if (std::exchange(supervisor_dozing_, false)) wake_supervisor_.notify_one();
@@ -122,6 +127,30 @@ void Scheduler::note_timeout(const char* reason) {
 void Scheduler::pause(Lock& lock) {
   ++pauses_;
   state_.changed.wait(lock, [&] { return is_quiet(); });
+}
+
+void Scheduler::visit(Lock& lock, const std::function<void()>& action) {
+  if (pauses_ != 0 || !state_.tools) return;
+  ++visitors_;
+  const std::unique_ptr<int, void (*)(int*)> leaving(&visitors_, [](int* count) { --*count; });
+  {
+    const DriverScope scope(state_.driver, state_.tools->context);
+    const Unlocked unlocked(lock);
+    action();
+  }
+  if (pauses_ != 0 || state_.stopped) state_.changed.notify_all();
+}
+
+bool Scheduler::measure_card(Lock& lock) {
+  bool failed = false;
+  std::optional<DeviceState::Occupancy> occupancy;
+  visit(lock, [&] {
+    occupancy = state_.measure_card();
+    failed = !occupancy;
+  });
+  state_.set_budget(occupancy);
+  needs_plan_ = true;
+  return !failed;
 }
 
 void Scheduler::stop() {
@@ -215,9 +244,10 @@ void Scheduler::run_moves(int bench) {
 
     // The device frame is on its way to another page by now. If this fails, the gate tries again.
     const PageState& page = state_.residency.pages[move.page];
-    const bool can_wait =
-        arrived && !page.escaped &&
+    const bool is_out_of_reach =
+        !page.escaped &&
         (move.returns ? state_.is_overlapping() : page.blank && state_.may_leave_unmapped());
+    const bool can_wait = arrived && (is_out_of_reach || (!state_.admitting && !state_.stopped));
     if (!can_wait && !page.moving && !state_.table[move.page].mapped) {
       state_.map_in_place(lock, move.page);
     }
@@ -313,18 +343,16 @@ void Scheduler::keep_house(Lock& lock) {
 #endif
   state_.destroy_condemned(lock);
   if (!state_.observing) return;
-  lock.unlock();
-  const auto occupancy = state_.measure_card();
-  lock.lock();
-  state_.set_budget(occupancy);
-  needs_plan_ = true;
+  measure_card(lock);
 
   const Clock::time_point now = Clock::now();
   const auto overdue = std::ranges::find_if(state_.table.unusable(), [&](PageId id) {
     return !state_.residency.pages[id].moving &&
            now - state_.table[id].unmapped_since > kLongestUnmapped;
   });
-  if (overdue != state_.table.unusable().end()) state_.map_in_place(lock, *overdue);
+  if (overdue != state_.table.unusable().end() && state_.admitting && !state_.is_taking_back()) {
+    state_.map_in_place(lock, *overdue);
+  }
 
   const Residency& residency = state_.residency;
   if (residency.host_bytes != 0 || residency.device_bytes > residency.budget ||
@@ -333,8 +361,10 @@ void Scheduler::keep_house(Lock& lock) {
     last_pressure_ = now;
   }
   const bool fits_again = now - last_pressure_ > kFittingBeforeBypass;
+  if (fits_again) stop_observing();
+  // Host frames are slow to make, and a process that shares the card will need them again.
+  if (state_.grant.pressed) return;
   if (fits_again) {
-    stop_observing();
     while (Frame copy = state_.take_host_copy([](const PageState&) { return true; })) {
       state_.frames.pool(copy);
     }

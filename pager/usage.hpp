@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "pager/statistics.hpp"
+#include "policy/claimant.hpp"
 #include "support/forecast.hpp"
 
 namespace spillway {
@@ -38,6 +39,17 @@ struct Usage {
   Bytes budget = 0;
   Bytes limit = 0;  // the most that could be allocated now
   Statistics totals;
+};
+
+// The same, of its place among the processes on that GPU.
+struct Standing {
+  const char* activity;
+  double weight;
+  Bytes guarantee;
+  Bytes working_set;
+  std::optional<Bytes> share;  // empty while there is enough for all
+  double wait_seconds;
+  Claimant::Totals totals;
 };
 
 }  // namespace spillway

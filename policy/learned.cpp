@@ -142,7 +142,8 @@ class Learned final : public Policy {
   Choice choose_victim(const Residency& residency, std::uint64_t distance, bool patient) override {
     const Choice choice = regime_.is_loop() ? furthest_in_loop(residency, distance, patient)
                                             : least_worth_keeping(residency, distance);
-    if (choice.victim) {
+    // A falling budget says nothing of how well pages were chosen.
+    if (choice.victim && !residency.is_over_budget()) {
       regime_.evicted(*choice.victim, residency);
       tolls_.evicted(*choice.victim, residency);
     }

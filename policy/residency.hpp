@@ -55,6 +55,7 @@ struct PageState {
   bool escaped = false;        // all work reaches it
   bool fixed = false;
   bool demanded = false;  // the launch that is being served needs it
+  double used_at = 0;     // or made; on Residency::progress_seconds
 
   // Waiting for it would change nothing.
   [[nodiscard]] bool is_settled() const { return fixed || (tier == Tier::device && !moving); }
@@ -79,6 +80,7 @@ struct Residency {
   bool any_escaped = false;
 
   Bytes budget = 0;
+  Bytes promised = 0;            // that the budget will grow by, once other processes have yielded
   Bytes device_bytes = 0;        // a moving page counts on both tiers
   Bytes host_bytes = 0;          // without copies of resident pages, which can be dropped
   Bytes host_limit = 0;          // for host_bytes
@@ -86,9 +88,15 @@ struct Residency {
   Bytes fetched_in_flight = 0;   // fetched pages whose first use has not finished
   Bytes arriving_bytes = 0;      // of device_bytes
   double seconds_in_flight = 0;  // the sum of Advice::seconds
+  double progress_seconds = 0;   // a clock that runs while the program's work gets on
   Rates rates;
   std::map<Bytes, int> spare_host_frames;  // how many of each size are made and unused
 
+  [[nodiscard]] Bytes total_bytes() const {
+    return device_bytes + host_bytes - arriving_bytes - leaving_bytes;
+  }
+  [[nodiscard]] bool all_will_fit() const { return total_bytes() <= budget + promised; }
+  [[nodiscard]] bool is_over_budget() const { return device_bytes - leaving_bytes > budget; }
   // Making a host frame takes ten times as long as filling it.
   [[nodiscard]] bool needs_new_frame(const PageState& page) const {
     return !page.has_host_copy && !spare_host_frames.contains(page.bytes);
@@ -135,6 +143,7 @@ struct Residency {
     PageState& page = pages[id];
     const Bytes fetched = page.awaiting_use ? page.bytes : 0;
     page.awaiting_use = false;
+    page.used_at = progress_seconds;
     fetched_in_flight += fetched;
     return fetched;
   }

@@ -22,9 +22,11 @@ struct Size {
 
 enum class PolicyKind : std::uint8_t { learned, lru, first_fit };
 enum class Overlap : std::uint8_t { off, allocations, extents };
+enum class Turns : std::uint8_t { automatic, always, never };
 
 const char* name_of(PolicyKind policy);
 const char* name_of(Overlap overlap);
+const char* name_of(Turns turns);
 
 // Set by `spillway run`: a file to which each process appends its summary line.
 inline constexpr const char* kSummaryVariable = "SPILLWAY_INTERNAL_SUMMARY";
@@ -47,6 +49,10 @@ struct Settings {
   Bytes log_size = 256 * kMiB;
   std::string trace;
   bool stacks = false;
+  double weight = 1;
+  Size guarantee{.kind = Size::Kind::bytes};  // percent of the card
+  std::string group;
+  Turns turns = Turns::automatic;
   std::string run_dir = kAutomaticPath;
   bool quiet = false;
   bool disable = false;

@@ -66,6 +66,10 @@ $(BUILD)/tests/libsmall_cgroup.so: tests/driver/preload/small_cgroup.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $< -o $@
 
+$(BUILD)/tests/libsignal_at_write.so: tests/driver/preload/signal_at_write.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) -shared $< -o $@
+
 $(BUILD)/tests/libfailing_driver.so: $(addprefix tests/driver/preload/failing_driver,.cpp .map)
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $< -o $@ -Wl,-Bsymbolic,--version-script=$(word 2,$^) -ldl
@@ -90,7 +94,8 @@ $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kern
 
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
-TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so)
+TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so \
+	libsignal_at_write.so)
 sim-tests: all sanitized-tests $(TEST_AIDS) $(BUILD)/tests/subject $(BUILD)/tests/libprofiler.so
 gpu-tests: $(BUILD)/libspillway.so $(BUILD)/spillway $(TEST_AIDS) $(addprefix $(BUILD)/tests/,driver runtime_static runtime_shared)
 

@@ -34,6 +34,8 @@ void take_figures(const JsonLine& line, ProcessStatus& process) {
     if (const auto value = line.number(figure.name))
       process.figures[figure.name] = std::clamp(*value, 0.0, kLargestFigure);
   const auto figure = [&](const char* name) { return process.figure(name).value_or(0); };
+  process.activity = line.text("activity");
+  process.figures["suspended"] = process.activity == "suspended" ? 1 : 0;
   const double pages = figure("resident_bytes") + figure("host_bytes");
   process.figures["fragmentation"] =
       pages > 0 ? std::max(1 - figure("allocated_bytes") / pages, 0.0) : 0;
@@ -58,6 +60,7 @@ void add_published(const PublishedStatus& status, Snapshot& snapshot) {
       .pid = status.pid != 0 ? status.pid : line.count("pid").value_or(0),
       .program = std::string(line.text("program")),
       .note = status.pid != 0 ? "" : "in another PID namespace",
+      .group = std::string(line.text("group")),
       .figures = {
           {"age_seconds", std::max(now.count() - line.number("written_at").value_or(0), 0.0)}}};
   for (const std::string_view text : lines) {
