@@ -52,9 +52,8 @@ void note_pages_on_host(DeviceState& state, DeviceAddress address, std::span<con
   }
 }
 
-void tell_of_spill(DeviceState& state) {
+void tell_of_spill(DeviceState& state, bool is_shared) {
   if (state.services.settings.quiet || state.services.told_of_spill.exchange(true)) return;
-  const bool is_shared = state.grant.pressed || (state.lent != 0 && !state.quota.vram);
   print_line(fmt::format("GPU {} is {}; spilling to host RAM", state.card.device,
                          is_shared ? "shared with other programs"
                                    : fmt::format("past its {} of device memory",

@@ -24,8 +24,12 @@ bool Pager::prepare(CUcontext context) {
     if (state_.tools) return true;
   }
   const DriverScope scope(state_.driver, context);
-  make_room_for_tools();
+  // The new context may have taken all the headroom that other processes left.
+  const auto occupancy = state_.measure_card();
+  const bool is_full = occupancy && occupancy->within_reach < kRoomForTools;
+  if (is_full) yield_device_memory(kRoomForTools);
   const std::string problem = start_in(context);
+  if (is_full) reclaim_device_memory(kRoomForTools);
   if (problem.empty()) {
     share_.take_seat();
     if (const std::string refusal = quotas_.secure_guarantee(); !refusal.empty()) {
@@ -38,14 +42,6 @@ bool Pager::prepare(CUcontext context) {
   print_line(fmt::format("GPU {} runs unpaged: {}", state_.card.device, problem));
   state_.services.log.record("unpaged", {{"device", state_.card.device}});
   return false;
-}
-
-// The new context may have taken all the headroom that other processes left.
-void Pager::make_room_for_tools() {
-  const auto occupancy = state_.measure_card();
-  if (!occupancy || occupancy->within_reach >= kRoomForTools) return;
-  yield_device_memory(kRoomForTools);
-  reclaim_device_memory(kRoomForTools);
 }
 
 std::string Pager::start_in(CUcontext context) {

@@ -72,7 +72,7 @@ class Pager {
   // After the driver has taken device memory that we do not page.
   void follow_budget();
   // Evicts, or has other processes evict, so that the driver has `bytes` more for itself. True if
-  // anything was given up. The room is kept free until the same amount is reclaimed.
+  // anything may have been given up. The room is kept free until the same amount is reclaimed.
   bool yield_device_memory(Bytes bytes);
   void reclaim_device_memory(Bytes bytes);
 
@@ -81,7 +81,6 @@ class Pager {
   Statistics shut_down();
 
  private:
-  void make_room_for_tools();
   std::string start_in(CUcontext context);
   [[nodiscard]] Region* region_of(const Hold& hold) const;
 

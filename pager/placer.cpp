@@ -27,14 +27,11 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   Lock lock(state_.mutex);
   state_.destroy_condemned(lock);
   state_.refresh_budget();
-  const auto has_room = [&] {
-    return bytes <= device_room() || bytes <= device_room() + host_room();
+  const auto lacking = [&] {
+    return bytes <= device_room() ? 0 : minus_or_zero(bytes, device_room() + host_room());
   };
-  bool fits = has_room();
-  if (!fits && bytes <= device_room() + host_room() + state_.lent) {
-    share_.await_room_for(lock, bytes);
-    fits = has_room();
-  }
+  if (const Bytes missing = lacking()) share_.await_room_for(lock, bytes, missing);
+  const bool fits = lacking() == 0;
   lock.unlock();
 
   std::vector<Page> pages;
@@ -60,7 +57,6 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   if (result == CUDA_SUCCESS) {
     adopt(ids);
     share_.note_allocation(spills);
-    if (spills) tell_of_spill(state_);
     if (spills && address != 0) note_pages_on_host(state_, address, ids);
   } else {
     state_.table.condemn(ids, {address, address != 0 ? bytes : 0});
@@ -155,7 +151,8 @@ Bytes Placer::room_below() {
 
 Bytes Placer::free_bytes() {
   const std::lock_guard guard(mutex_);
-  const std::lock_guard lock(state_.mutex);
+  Lock lock(state_.mutex);
+  share_.refresh(lock);
   const Card& card = state_.card;
   const Residency& residency = state_.residency;
   state_.refresh_budget();

@@ -58,51 +58,57 @@ void Share::admit(Lock& lock) {
 
 void Share::note_allocation(bool spilled) {
   last_busy_ = Clock::now();
-  if (others_.empty() || !spilled) return;
-  state_.is_owed_pages = true;
   state_.services.rounds.request();
+  if (!spilled) return;
+  state_.is_owed_pages = state_.is_owed_pages || !others_.empty();
+  tell_of_spill(state_, state_.grant.pressed || (!others_.empty() && !state_.quota.vram));
 }
 
-void Share::await_room_for(Lock& lock, Bytes bytes) {
-  if (others_.empty()) return;
+void Share::await_room_for(Lock& lock, Bytes bytes, Bytes lacking) {
+  refresh(lock);
+  if (lacking > state_.lent) return;
   coming_ += bytes;
   ++waiting_;
   do {
-    const Unlocked unlocked(lock);
-    state_.services.rounds.await();
-    std::this_thread::sleep_for(kRoundWhileExpecting);
+    await_round(lock, kRoundWhileExpecting);
   } while (!state_.stopped && (!state_.admitting || state_.residency.promised != 0));
   --waiting_;
   coming_ -= bytes;
   last_busy_ = Clock::now();
 }
 
+void Share::await_round(Lock& lock, Clock::duration after) {
+  const Unlocked unlocked(lock);
+  std::this_thread::sleep_for(after);
+  state_.services.rounds.await();
+}
+
+void Share::refresh(Lock& lock) {
+  if (!others_.empty()) await_round(lock);
+}
+
 void Share::take_seat() {
   seated_ = true;
   const Clock::time_point deadline = Clock::now() + kLongestWaitForAnswer;
-  while (true) {
-    state_.services.rounds.await();
-    // The rest of its group have to hear of it before they leave it any of their budget.
-    Lock lock(state_.mutex);
-    if (!claimant_.is_withheld() || Clock::now() > deadline) return;
-    lock.unlock();
-    std::this_thread::sleep_for(kRoundWhileExpecting);
-  }
+  Lock lock(state_.mutex);
+  await_round(lock);
+  // The rest of its group have to hear of it before they leave it any of their budget.
+  while (claimant_.is_withheld() && Clock::now() < deadline)
+    await_round(lock, kRoundWhileExpecting);
 }
 
 bool Share::await_relief() {
-  take_seat();
-  Lock lock(state_.mutex);
-  const Bytes before = held_by(others_);
+  seated_ = true;
   const Clock::time_point deadline = Clock::now() + kLongestWaitForAnswer;
-  while (std::ranges::any_of(others_, [](const Claim& other) { return other.yielding; }) ||
-         (state_.lent != 0 && held_by(others_) >= before && Clock::now() < deadline)) {
-    if (state_.stopped) break;
-    const Unlocked unlocked(lock);
-    std::this_thread::sleep_for(kRoundWhileContested);
-    state_.services.rounds.await();
+  Lock lock(state_.mutex);
+  await_round(lock);
+  const auto is_yielding = [](const Claim& other) { return other.yielding; };
+  for (const Bytes before = held_by(others_); !others_.empty() && !state_.stopped;) {
+    await_round(lock, kRoundWhileContested);
+    const bool may_yet = state_.lent != 0 && held_by(others_) >= before && Clock::now() < deadline;
+    if (!may_yet && std::ranges::none_of(others_, is_yielding)) return true;
   }
-  return held_by(others_) < before;
+  return false;
 }
 
 void Share::declare_allocated(Bytes bytes) {
@@ -261,7 +267,8 @@ void Share::apply(Grant grant) {
 
   const Residency& residency = state_.residency;
   const bool owes = residency.device_bytes > grant.allowance;
-  if (owes && !std::exchange(state_.is_owed_pages, true) && !suspended_) tell_of_spill(state_);
+  if (owes && !std::exchange(state_.is_owed_pages, true) && !suspended_)
+    tell_of_spill(state_, true);
   if (!owes && residency.host_bytes == 0) state_.is_owed_pages = false;
   if (owes || !grant.runs || grant.contested) scheduler_.note_pressure();
   if (state_.is_owed_pages) scheduler_.replan();

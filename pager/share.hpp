@@ -17,8 +17,10 @@ class Share {
   // Holds the caller while the process is suspended or out of its turn.
   void admit(Lock& lock);
   void note_allocation(bool spilled);
-  // Waits while the others make room for `bytes` more.
-  void await_room_for(Lock& lock, Bytes bytes);
+  // Waits for a round, if there are others.
+  void refresh(Lock& lock);
+  // Waits while the others make room for `bytes` more, if they can give what is lacking.
+  void await_room_for(Lock& lock, Bytes bytes, Bytes lacking);
   // By the rest of its group, as of the last round.
   [[nodiscard]] Bytes allocated_by_group() const;
 
@@ -26,7 +28,7 @@ class Share {
 
   // Starts to post claims.
   void take_seat();
-  // Waits while the others give up the extra headroom. True if they gave up anything.
+  // Waits while the others give up the extra headroom. False if there are none.
   bool await_relief();
   // For the next claim: the program holds this much, or is about to. Needs no lock.
   void declare_allocated(Bytes bytes);
@@ -54,6 +56,7 @@ class Share {
   [[nodiscard]] Bytes host_cache();
 
  private:
+  void await_round(Lock& lock, Clock::duration after = {});
   [[nodiscard]] double quiet_seconds(Clock::time_point now);
   void survey_pages(Clock::time_point now);
   bool follow_card(Lock& lock, bool others_changed);

@@ -162,7 +162,7 @@ Outcome Running::finish() {
   Outcome outcome;
   outcome.status = process_ != 0 ? wait_for_exit(std::exchange(process_, 0)) : 127;
   outcome.out = scratch_.read("out");
-  outcome.err = scratch_.read("err");
+  outcome.err = errors();
   outcome.log = read_log(scratch_.path("log"));
   for (const auto& file : std::filesystem::directory_iterator(scratch_.root())) {
     if (file.path().extension().string().starts_with(".pid")) outcome.partner_log = read_log(file);

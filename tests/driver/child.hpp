@@ -61,6 +61,7 @@ class Running {
   ~Running();
 
   [[nodiscard]] pid_t pid() const { return process_; }
+  [[nodiscard]] std::string errors() const { return scratch_.read("err"); }
   Outcome finish();
 
  private:

@@ -124,7 +124,8 @@ std::optional<std::uint64_t> Tenant::answer(std::chrono::milliseconds longest) c
 std::uint64_t Tenant::ask(Order order, std::uint64_t number) const {
   tell(order, number);
   if (const auto got = answer()) return *got;
-  throw std::runtime_error("no answer to order " + std::to_string(static_cast<int>(order)));
+  throw std::runtime_error("no answer to order " + std::to_string(static_cast<int>(order)) + "\n" +
+                           running_->errors());
 }
 
 LogLine Tenant::status() const {

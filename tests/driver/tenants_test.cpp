@@ -58,7 +58,7 @@ TEST_CASE("tenants: idle servers yield to the one that is asked, and write a pag
   const std::array servers{&card.add(variables), &card.add(variables), &card.add(variables)};
   card.shrink_to(kCardPages);
   for (Tenant* server : servers) {
-    CHECK(server->ask(Order::free_pages) + 2 >= kCardPages);
+    CHECK(eventually([&] { return is_near(server->ask(Order::free_pages), kCardPages); }));
     REQUIRE(server->ask(Order::take, kMostOfCard) == kMostOfCard);
   }
   for (int round = 0; round < 4; ++round) {
