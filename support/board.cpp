@@ -88,6 +88,8 @@ void Board::close() {
   if (file_.is_intact() && !own_slots_.empty()) {
     for (const auto& [seat, index] : own_slots_) write(index, {});
     ring();
+    // One that comes just now finds the board lost, and makes another.
+    if (!is_used(file_.get()) && !is_lost()) ::unlink(path_.c_str());
   }
   if (file_.is_open()) bell_.detach();
   file_.close();

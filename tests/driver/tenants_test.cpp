@@ -218,9 +218,11 @@ TEST_CASE("tenants: memory that one gave up shows nothing of its data to the nex
   Tenant& second = card.add();
   card.shrink_to(kCardPages);
   first.ask(Order::take, kCardPages);
+  REQUIRE(first.control("suspend").status == 0);
   CHECK(second.ask(Order::read_fresh, kMostOfCard) == 0);
-  second.finish();
-  CHECK(first.finish().summary("evictions") > 0);
+  CHECK(second.finish().summary("peak_host_bytes") == 0);
+  REQUIRE(first.control("resume").status == 0);
+  first.finish();
 }
 
 TEST_CASE("tenants: one whose kernel pins all its memory does not hold up another", "[alone]") {

@@ -135,12 +135,13 @@ class SharingTest(SimulatedTest):
         for process in (mine, theirs):
             self.assertNotIn("cannot", self.finish(process))
 
-    def test_two_hundred_start_together_on_a_card_for_fifty(self):
-        self.environment |= {"SPILLWAY_SIM_VRAM": "1200M", "SPILLWAY_HEADROOM": "64M"}
+    def test_two_hundred_start_together_on_a_card_too_small_for_them(self):
+        self.environment |= {"SPILLWAY_SIM_VRAM": "440M", "SPILLWAY_HEADROOM": "64M"}
+        self.subject = subject("small")
         crowd = [self.start_paged(quiet="1", page="2M") for _ in range(200)]
         self.paged(len(crowd))
         for process in crowd:
             process.stdin.close()
         for process in crowd:
             self.assertEqual((process.wait(timeout=120), process.stderr.read()), (0, ""))
-        self.assertEqual([file.name for file in (self.folder / "run").iterdir()], ["shares"])
+        self.assertEqual(list((self.folder / "run").glob("spillway-*")), [])
