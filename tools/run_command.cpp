@@ -15,6 +15,7 @@
 #include "support/settings_table.hpp"
 #include "support/text.hpp"
 #include "tools/child_process.hpp"
+#include "tools/installed_files.hpp"
 #include "tools/logs/last_run.hpp"
 #include "tools/run_summary.hpp"
 
@@ -88,17 +89,13 @@ ChildResult run_and_keep_log(const std::vector<std::string>& program, TextByName
 }  // namespace
 
 void add_preload(TextByName& environment) {
-  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
   const std::string name = "libspillway.so";
-  const std::string library = folder / name;
-  if (::access(library.c_str(), R_OK) != 0)
-    throw std::runtime_error(fmt::format("cannot read {}: {}; it belongs beside this command",
-                                         library, error_text(errno)));
+  const std::string library = find_library(name);
   if (library.find(':') != std::string::npos)
     throw std::runtime_error("a path with a colon cannot be preloaded; move " + library);
   // LD_PRELOAD splits at spaces; the search path does not.
   const bool has_space = library.find(' ') != std::string::npos;
-  if (has_space) add_to_list(environment["LD_LIBRARY_PATH"], folder);
+  if (has_space) add_to_list(environment["LD_LIBRARY_PATH"], fs::path(library).parent_path());
   add_to_list(environment["LD_PRELOAD"], has_space ? name : library);
 }
 

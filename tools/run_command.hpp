@@ -8,7 +8,7 @@
 
 namespace spillway {
 
-// Adds the library beside this command. Throws if it cannot be preloaded.
+// Adds this command's own library. Throws if it cannot be preloaded.
 void add_preload(TextByName& environment);
 
 // Returns the program's exit status, or dies of its signal. Throws if it cannot be set up.

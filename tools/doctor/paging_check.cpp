@@ -10,7 +10,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <filesystem>
 #include <numeric>
 
 #include <fmt/format.h>
@@ -21,6 +20,7 @@
 #include "tools/child_process.hpp"
 #include "tools/doctor/check.hpp"
 #include "tools/doctor/doctor_command.hpp"
+#include "tools/installed_files.hpp"
 #include "tools/logs/json_line.hpp"
 #include "tools/output/terminal.hpp"
 #include "tools/run_command.hpp"
@@ -63,8 +63,7 @@ TextByName trial_environment() {
 
 // All that it printed. It is killed if it falls silent for long.
 std::string run_trial(int gpu, int& status) {
-  std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe"), "doctor",
-                                   kTrialFlag, std::to_string(gpu)};
+  std::vector<std::string> command{command_path(), "doctor", kTrialFlag, std::to_string(gpu)};
   std::vector<std::string> variables = as_variables(trial_environment());
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw std::runtime_error("cannot make a pipe");
@@ -161,7 +160,7 @@ Checks check_paging(int gpu) {
   }
   if (!trial.started)
     return {{"library", Verdict::failed, trial.complaint,
-             "build libspillway.so on this system with make, and keep it beside this command"}};
+             "reinstall Spillway from a package, or build it on this system with make"}};
   Checks checks{{"library", Verdict::ok, "loads, and takes over the driver's calls"}};
   if (trial.is_unpaged) {
     checks.push_back({"host frames", Verdict::failed, trial.complaint,

@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include <charconv>
-#include <filesystem>
 #include <mutex>
 #include <thread>
 
 #include <fmt/format.h>
 
 #include "tools/http/server.hpp"
+#include "tools/installed_files.hpp"
 #include "tools/live/screen.hpp"
 #include "tools/live/snapshot.hpp"
 #include "tools/output/terminal.hpp"
@@ -55,13 +55,11 @@ http::Request parse_listen(std::string_view text) {
 }
 
 http::Serve* load_server() {
-  const std::string path =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path() / http::kLibrary;
-  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* library = ::dlopen(find_library(http::kLibrary).c_str(), RTLD_NOW | RTLD_LOCAL);
   void* serve = library != nullptr ? ::dlsym(library, http::kEntry) : nullptr;
   if (serve == nullptr)
-    throw std::runtime_error(fmt::format(
-        "--listen needs {} beside this command, and cpp-httplib: {}", http::kLibrary, ::dlerror()));
+    throw std::runtime_error(
+        fmt::format("--listen cannot load {}: {}", http::kLibrary, ::dlerror()));
   return reinterpret_cast<http::Serve*>(serve);
 }
 
