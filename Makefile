@@ -25,12 +25,15 @@ PAGER_OBJECTS := $(call objects,pager/*.cpp kernels/*.S)
 INTERPOSE_OBJECTS := $(call objects,interpose/*.cpp interpose/*.S)
 INSPECT_FOLDERS := $(addprefix tools/,output logs report live doctor)
 INSPECT_OBJECTS := $(INSPECT_FOLDERS:%=$(BUILD)/obj/%.o)
-TOOL_OBJECTS := $(call objects,tools/*.cpp) $(INSPECT_OBJECTS)
+TOOL_OBJECTS := $(call objects,tools/*.cpp) $(INSPECT_OBJECTS) $(BUILD)/obj/tools/reference.o
+
+# What `make install` and the packages hold.
+PRODUCTS := $(addprefix $(BUILD)/,libspillway.so spillway libspillway-http.so)
 
 .PHONY: all clean
 .DELETE_ON_ERROR:
 .SECONDARY:
-all: $(BUILD)/libspillway.so $(BUILD)/spillway $(BUILD)/libspillway-http.so $(BUILD)/sim/libcuda.so.1
+all: $(PRODUCTS) $(BUILD)/sim/libcuda.so.1
 
 clean:
 	rm -rf $(BUILD)
@@ -46,6 +49,9 @@ COMPILE_TOGETHER = mkdir -p $(@D) && printf '\#include "%s"\n' $(wildcard $(filt
 $(foreach folder,$(INSPECT_FOLDERS),$(eval $(BUILD)/obj/$(folder).o: $(wildcard $(folder)/*.cpp)))
 $(INSPECT_OBJECTS):
 	$(COMPILE_TOGETHER) -Wno-subobject-linkage
+
+$(BUILD)/obj/tools/reference.o: $(wildcard tools/reference/*.cpp)
+	$(COMPILE_TOGETHER)
 
 $(BUILD)/obj/%.o: %.S
 	@mkdir -p $(@D)
@@ -76,11 +82,14 @@ $(BUILD)/spillway: $(TOOL_OBJECTS) $(PAGER_OBJECTS) $(POLICY_OBJECTS) $(SUPPORT_
 	$(LINK) $^ -o $@ -Wl,--gc-sections -ldl
 
 # Apart from the command, since a system's cpp-httplib brings OpenSSL and more with it.
-$(BUILD)/obj/tools/http/%.o: DEFINES += $(shell pkg-config --cflags cpp-httplib)
+HTTPLIB_FLAGS = $(shell pkg-config --cflags cpp-httplib)
+HTTPLIB_LIBS = $(shell pkg-config --libs cpp-httplib)
+$(BUILD)/obj/tools/http/%.o: DEFINES += $(HTTPLIB_FLAGS)
 $(BUILD)/libspillway-http.so: $(call objects,tools/http/*.cpp)
-	$(LINK) -shared $^ -o $@ -Wl,-z,defs $(shell pkg-config --libs cpp-httplib)
+	$(LINK) -shared $^ -o $@ -Wl,-z,defs $(HTTPLIB_LIBS)
 
 -include tests/tests.mk
 -include tests/programs/programs.mk
 -include scripts/scripts.mk
+-include scripts/package/package.mk
 -include $(shell find $(BUILD)/obj $(FATBINS) -name '*.d' 2>/dev/null)

@@ -16,6 +16,7 @@
 #include "tools/config_command.hpp"
 #include "tools/exit_status.hpp"
 #include "tools/inspect_commands.hpp"
+#include "tools/reference_commands.hpp"
 #include "tools/replay_command.hpp"
 #include "tools/run_command.hpp"
 
@@ -45,13 +46,13 @@ Words take_program(Words& words) {
 // Values stay text here. The loader judges them, as it does those of variables and files.
 void add_setting_flags(CLI::App& command, TextByName& flags) {
   for (const SettingRow& row : settings_table()) {
-    const std::string help =
-        fmt::format("{}.\nTakes {}.\nDefault: {}.", row.meaning, row.allowed, row.default_text());
+    const std::string help = reference::help_of_setting(row);
     const auto keep = [&flags, &row](const CLI::results_t& texts) {
       flags[std::string(row.key)] = texts.back();
       return true;
     };
-    CLI::Option* option = command.add_option(row.flag(), keep, help)->group("Settings");
+    CLI::Option* option =
+        command.add_option(row.flag(), keep, help)->group(reference::kSettingsGroup);
     option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     if (row.type == SettingRow::Type::toggle)
       option->expected(0)->description(std::string(row.meaning) + ".");
@@ -127,6 +128,7 @@ int run_command_line(Words words) {
   ReplayRequest replay_request;
   const CLI::App& replay = add_replay(app, replay_request);
   inspect::Commands inspecting(app, input);
+  reference::Commands describing(app);
 
   try {
     app.parse(Words(words.rbegin(), words.rend()));
@@ -139,6 +141,7 @@ int run_command_line(Words words) {
     return usage_error(describe_unknown(unknown.front(), app));
   if (replay.parsed()) return replay_trace(replay_request);
   if (const std::optional<int> status = inspecting.run()) return *status;
+  if (describing.run()) return 0;
   if (!run.parsed() && !config.parsed())
     return usage_error("give a command, such as run, doctor, status or report");
   if (run.parsed() && program.empty()) return usage_error("run needs a program to run");

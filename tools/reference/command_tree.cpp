@@ -1,0 +1,45 @@
+#include "tools/reference/command_tree.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "support/text.hpp"
+
+namespace spillway::reference {
+
+bool Argument::takes_file() const {
+  return value == "PATH" || value == "FILE" || value == "DIR" || value == "OUT" || value == "TRACE";
+}
+
+std::string Argument::summary() const {
+  const std::size_t end = std::min({help.find(". "), help.find("; "), help.find('\n')});
+  std::string text = help.substr(0, end);
+  if (text.ends_with('.')) text.pop_back();
+  return text;
+}
+
+std::string help_of_setting(const SettingRow& row) {
+  return fmt::format("{}.\nTakes {}.\nDefault: {}.", row.meaning, row.allowed, row.default_text());
+}
+
+// A row describes its values in prose, so its own parser picks them out.
+std::vector<std::string> choices_of_setting(const std::string& flag) {
+  std::vector<std::string> choices;
+  for (const SettingRow& row : settings_table()) {
+    if (row.flag() != flag || row.type == SettingRow::Type::path) continue;
+    std::string prose(row.allowed);
+    std::ranges::replace_if(
+        prose,
+        [](char letter) { return std::string_view(",;.()").find(letter) != std::string::npos; },
+        ' ');
+    for (const std::string_view word : split(prose, ' ')) {
+      Settings trial;
+      const bool is_example = word.front() >= '0' && word.front() <= '9';
+      if (!is_example && row.assign(trial, word)) choices.emplace_back(word);
+    }
+  }
+  return choices;
+}
+
+}  // namespace spillway::reference
