@@ -38,7 +38,7 @@ lint-python: $(LINT_VENV)/installed
 	$(LINT_VENV)/bin/mypy --no-error-summary
 
 lint-shell:
-	shellcheck .ci/run $(call sources,'*.sh')
+	shellcheck .ci/run $(call sources,'*.sh' '*.sbatch')
 
 $(LINT_VENV)/installed: scripts/lint-requirements.txt
 	python3 -m venv $(@D)
