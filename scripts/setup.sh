@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, and checks for a CUDA toolkit.
 # Prints nothing when all is there. `--lint` adds the tools of `make lint`. `--ci` also
-# adds Prometheus and Chromium, without which a few tests are skipped.
+# adds Prometheus, Chromium, other shells and the like, without which a few tests are skipped.
 set -euo pipefail
 
-# Each package, and a command, header or library that shows it is there, however it was installed.
+# Each package, and a command, header, library or file that shows it is there, however it was installed.
 needs=(
   "g++=g++"
   "make=make"
@@ -30,6 +30,7 @@ fail() {
 
 is_present() {
   case $1 in
+    /*) [ -e "$1" ] ;;
     *.so.*) [ "$(g++ -print-file-name="$1" </dev/null || echo "$1")" != "$1" ] ;;
     */* | *.h) printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | g++ -E -x c++ - ;;
     ensurepip) python3 -c 'import ensurepip' ;;
@@ -92,7 +93,8 @@ case "$*" in
   --lint | --ci)
     needs+=(clang-format=clang-format clang-tidy=clang-tidy shellcheck=shellcheck
       git=git python3-venv=ensurepip)
-    [ "$1" = --lint ] || needs+=(prometheus=prometheus chromium=chromium)
+    [ "$1" = --lint ] || needs+=(prometheus=prometheus chromium=chromium zsh=zsh fish=fish
+      groff-base=groff bash-completion=/usr/share/bash-completion/bash_completion)
     ;;
   *) fail "usage: $0 [--lint | --ci]" ;;
 esac
