@@ -146,7 +146,7 @@ class LiveTest(SimulatedTest):
                 result = query(expression.replace("$__rate_interval", "1m"))
                 may_be_empty = re.search("time_to_limit|prefetched", expression)
                 self.assertTrue(result is not None if may_be_empty else result, expression)
-        for deployed in DEPLOY.iterdir():
+        for deployed in DEPLOY.rglob("*.*"):
             for metric in set(re.findall(r"spillway_\w+", deployed.read_text())):
                 self.assertTrue("time_to_limit" in metric or f"\n{metric}{{" in metrics, metric)
 
