@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "pager/address_space.hpp"
+#include "pager/disk_store.hpp"
 
 namespace spillway {
 namespace {
@@ -58,9 +59,11 @@ Card::Card(Hardware hardware, const Settings& settings, Bytes host_limit)
   const Bytes expected_budget = budget_within(total, 0);
   page_bytes = page_bytes_for(expected_budget, settings.page);
   spare_host = std::min(2 * page_bytes, round_down(host_limit / 4, kGranule));
+  disk_bytes = disk_limit(settings);
 
   if (settings.size.kind == Size::Kind::max) {
-    const Bytes all_tiers = expected_budget + host_limit - spare_host;
+    const Bytes all_tiers = expected_budget + host_limit - spare_host +
+                            minus_or_zero(disk_bytes, spare_disk() + 2 * page_bytes);
     told_size = std::min(limit.value_or(all_tiers), all_tiers);
   } else {
     told_size = settings.size.of(total);

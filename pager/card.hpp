@@ -28,12 +28,16 @@ struct Card : Hardware {
   // that is on the device but not paged.
   [[nodiscard]] Bytes budget_within(Bytes within_reach, Bytes unpaged) const;
 
+  // A page goes to the disk before the one that it makes room for has left it.
+  [[nodiscard]] Bytes spare_disk() const { return 2 * page_bytes; }
+
   Bytes headroom = 0;
   std::optional<Bytes> vram;
   std::optional<Bytes> limit;
   std::optional<Bytes> told_size;  // empty if the program sees the real card
   Bytes page_bytes = 0;
   Bytes spare_host = 0;  // kept from allocations, so that a move is possible when all is full
+  Bytes disk_bytes = 0;
 };
 
 }  // namespace spillway

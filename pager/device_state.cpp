@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "pager/recall.hpp"
+
 namespace spillway {
 namespace {
 
@@ -50,6 +52,7 @@ void DeviceState::set_budget(const std::optional<Occupancy>& occupancy) {
   frames.set_device_budget(residency.budget);
   const Bytes other_devices = minus_or_zero(services.host.held(), frames.held(Tier::host));
   residency.host_limit = minus_or_zero(services.host.limit(), other_devices);
+  if (parking != nullptr) parking->recount();
 }
 
 void DeviceState::log_budget(Bytes other_bytes) {
@@ -104,6 +107,7 @@ CUresult DeviceState::with_pages(Lock& lock, std::span<const PageId> pages,
 }
 
 CUresult DeviceState::map_in_place(Lock& lock, PageId id) {
+  if (residency.pages[id].is_parked()) return recall->bring(lock, id);
   Page& page = table[id];
   const bool resident = residency.pages[id].tier == Tier::device;
   if (!resident) last_host_mapping = Clock::now();
@@ -168,6 +172,7 @@ CUresult DeviceState::take_host_frame(Bytes bytes, Frame& frame) {
     frame = take_copy([&](const PageState& it) { return it.bytes == bytes; });
     if (frame) break;
     Frame other = take_copy([](const PageState&) { return true; });
+    if (!other && parking != nullptr) other = parking->take_packed_copy();
     if (!other) return result;
     frames.destroy(other);
   }
@@ -184,6 +189,7 @@ void DeviceState::destroy_condemned(Lock& lock) {
       bool all_unmapped = true;
       for (Page& page : remains.pages) {
         (page.device ? device_bytes : host_bytes) += page.bytes;
+        page.parcel.reset();
         const bool unmapped = page.unmap_for_good(space);
         all_unmapped = all_unmapped && unmapped;
         for (Frame* frame : {&page.device, &page.host}) {

@@ -4,6 +4,7 @@
 //   Process::mutex_         the set of pagers; the ends of contexts
 //   Imports, LoadedCode     what other processes share with this one; the program's modules
 //   Placer::mutex_          what is allocated, packed and mapped
+//   Recall::turn_           which launch may wait for room to bring parked pages back
 //   Scanner::mutex_         the scan buffers
 //   Captures                keeps a capture from beginning
 //   DeviceState::mutex      the rest of this struct; never held while waiting for the GPU
@@ -28,6 +29,9 @@
 
 namespace spillway {
 
+class Parking;
+class Recall;
+
 struct DeviceState {
   DeviceState(Services& shared, CUdevice device);
 
@@ -37,6 +41,8 @@ struct DeviceState {
   const Card card;
   AddressSpace space;
   Frames frames;
+  Parking* parking = nullptr;  // both are null unless a tier below host memory is on
+  Recall* recall = nullptr;
 
   std::mutex mutex;
   std::condition_variable changed;  // a move ended, or work in flight did
@@ -84,7 +90,7 @@ struct DeviceState {
   CUresult with_pages(Lock& lock, std::span<const PageId> pages,
                       const std::function<CUresult()>& action);
 
-  // Maps a page that is not moving to the frame that it is on.
+  // Maps a page that is not moving to the frame that it is on. A parked one gets a frame first.
   CUresult map_in_place(Lock& lock, PageId id);
   // Both wait for moves. The caller keeps the pages from starting another.
   CUresult make_usable(Lock& lock, std::span<const PageId> pages);

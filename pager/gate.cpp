@@ -7,6 +7,7 @@
 
 #include "support/message.hpp"
 
+#include "pager/admission.hpp"
 #include "pager/evidence.hpp"
 
 namespace spillway {
@@ -24,6 +25,10 @@ constexpr auto kShortestStall = 50us;
 constexpr auto kLongestLaunch = 15us;
 
 double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
+
+bool has_frame(const PageState& page) { return !page.is_parked(); }
+bool is_at_rest(const PageState& page) { return !page.moving; }
+bool is_at_rest_on_a_frame(const PageState& page) { return is_at_rest(page) && has_frame(page); }
 
 }  // namespace
 
@@ -47,16 +52,22 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
 
 CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
   Reach reach = find_reach(state_.table, work, state_.services.settings.overlap, flight);
+  const bool parks = state_.parking != nullptr;
   Advice advice;
   if (work.runs && !state_.stopped) {
     reach.use.seconds_since_last =
         std::min(seconds(Clock::now() - last_release_), kLongestSecondsSinceLast);
     advice = state_.policy->used(reach.use, state_.residency);
     follow_thrashing(advice.thrashing);
+    if (parks) Admission(state_, scanner_, work, flight).add_to_demand(reach.use, advice.move);
     await_pages(lock, advice.move);
   }
 
   state_.flights.pin(flight);
+  if (parks) {
+    SPILLWAY_TRY(
+        Admission(state_, scanner_, work, flight).bring_back(lock, reach.opaque != nullptr));
+  }
   if (reach.opaque != nullptr) {
     SPILLWAY_TRY(reach_everything(lock, work, reach.opaque, flight));
   } else {
@@ -65,12 +76,17 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
       const char* opaque = scanner_.scan(lock, work, reach);
       if (opaque != nullptr) SPILLWAY_TRY(reach_everything(lock, work, opaque, flight));
     }
-    if (state_.residency.any_escaped) {
+    if (parks && work.kernel == 0 && state_.residency.opaque_flights == 0) {
+      // A copy follows no pointer, and must work when the escaped pages do not all fit.
+      SPILLWAY_TRY(state_.make_all_usable(
+          lock, [](const PageState& it) { return it.escaped && has_frame(it); }));
+    } else if (state_.residency.any_escaped) {
       SPILLWAY_TRY(state_.make_all_usable(lock, [](const PageState& it) { return it.escaped; }));
     }
     if (!reach.guessed.empty() && flight.has_new_argument) {
       // A kernel that runs once, as to fill a whole pool, then faults only on a page in mid-move.
-      SPILLWAY_TRY(state_.make_all_usable(lock, [](const PageState& it) { return !it.moving; }));
+      const bool all = !parks || Admission(state_, scanner_, work, flight).everything_fits();
+      SPILLWAY_TRY(state_.make_all_usable(lock, all ? is_at_rest : is_at_rest_on_a_frame));
     }
   }
 
@@ -160,11 +176,11 @@ CUresult Gate::hold_in_place(Lock& lock, std::span<const PageId> pages) {
     state_.residency.pages[id].fixed = true;
   }
   state_.await_rest(lock, pages);
+  const CUresult result = state_.make_usable(lock, pages);
   for (const PageId id : pages) {
     Page& page = state_.table[id];
-    (page.device ? page.device : page.host).lent = true;
+    if (page.device || page.host) (page.device ? page.device : page.host).lent = true;
   }
-  const CUresult result = state_.make_usable(lock, pages);
   if (result != CUDA_SUCCESS) let_go(pages);
   --state_.held_launches;
   return result;
@@ -175,6 +191,10 @@ void Gate::let_go(std::span<const PageId> pages) {
 }
 
 CUresult Gate::reach_everything(Lock& lock, const Work& work, const char* reason, Flight& flight) {
+  bool narrowed = false;
+  if (state_.parking != nullptr) {
+    SPILLWAY_TRY(Admission(state_, scanner_, work, flight).narrow(lock, reason, narrowed));
+  }
   state_.flights.pin_everything(flight);
   state_.last_opaque = Clock::now();
   flight.leads_to_pointers = std::string_view(reason) == kLeadsToPointers;
@@ -186,7 +206,7 @@ CUresult Gate::reach_everything(Lock& lock, const Work& work, const char* reason
       state_.services.log.record("opaque", {{"kernel", work.kernel}, {"reason", reason}});
     }
   }
-  return state_.make_all_usable(lock);
+  return state_.make_all_usable(lock, narrowed ? has_frame : nullptr);
 }
 
 void Gate::start_timing(const Work& work, const Use& use, std::uint64_t key, Flight& flight) {

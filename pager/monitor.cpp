@@ -102,6 +102,14 @@ std::string Monitor::describe_gpu(Pager& pager, double seconds) {
                  {"fetched_bytes", totals.fetched_bytes},
                  {"prefetched_bytes", totals.prefetched_bytes},
                  {"unused_prefetched_bytes", totals.unused_prefetched_bytes}});
+  if (services_.settings.compress || !services_.settings.disk.empty()) {
+    fields.insert(fields.end(), {{"parked_bytes", usage.parked.parked},
+                                 {"compressed_bytes", usage.parked.compressed},
+                                 {"compressed_ram_bytes", usage.parked.packed},
+                                 {"disk_bytes", usage.parked.on_disk},
+                                 {"disk_read_bytes", totals.disk_read_bytes},
+                                 {"disk_written_bytes", totals.disk_written_bytes}});
+  }
   recent.push_back({seconds, totals});
   if (recent.size() >= kSamplesInARate) recent.pop_front();
 

@@ -51,6 +51,11 @@ std::string Pager::start_in(CUcontext context) {
   } else if (!reserved_) {
     problem = check_host_frames(*tools, state_.frames, state_.space);
   }
+  if (problem.empty() && state_.parking != nullptr) {
+    if (const CUresult error = parking_.equip(*tools)) {
+      problem = fmt::format("cannot prepare the tiers below RAM ({})", driver.error_name(error));
+    }
+  }
   if (!problem.empty()) {
     if (tools->key != 0) driver.mem_free(tools->key);
     return problem;

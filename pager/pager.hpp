@@ -5,6 +5,7 @@
 #include <span>
 
 #include "pager/pools.hpp"
+#include "pager/recall.hpp"
 #include "pager/reservations.hpp"
 
 namespace spillway {
@@ -83,6 +84,8 @@ class Pager {
 
   DeviceState state_;
   Scheduler scheduler_{state_};
+  Parking parking_{state_};
+  Recall recall_{state_, scheduler_};
   Scanner scanner_{state_, scheduler_};
   Gate gate_{state_, scheduler_, scanner_};
   Placer placer_{state_, scheduler_};

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "pager/evidence.hpp"
+#include "pager/recall.hpp"
 #include "support/message.hpp"
 
 namespace spillway {
@@ -29,7 +30,10 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   Lock lock(state_.mutex);
   state_.destroy_condemned(lock);
   state_.refresh_budget();
-  const bool fits = bytes <= device_room() || bytes <= device_room() + host_room();
+  const bool may_park =
+      state_.recall != nullptr && bytes > device_room() &&
+      state_.recall->promise(lock, bytes - round_down(device_room(), state_.card.page_bytes));
+  const bool fits = may_park || bytes <= device_room() || bytes <= device_room() + host_room();
   lock.unlock();
 
   std::vector<Page> pages;
@@ -37,7 +41,7 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   for (Bytes at = 0; at < bytes && result == CUDA_SUCCESS; at += state_.card.page_bytes) {
     Page page{.bytes = std::min(state_.card.page_bytes, bytes - at)};
     if (address != 0) page.addresses = {address + at};
-    result = place(page);
+    result = place(page, may_park);
     if (result == CUDA_SUCCESS) pages.push_back(std::move(page));
   }
   const bool spills = std::ranges::any_of(pages, [](const Page& page) { return !page.device; });
@@ -50,7 +54,13 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   }
   if (result == CUDA_SUCCESS && spills) {
     scheduler_.note_pressure();
-    if (address != 0 && !state_.may_leave_unmapped()) result = state_.make_usable(lock, ids);
+    if (address != 0 && !state_.may_leave_unmapped()) {
+      std::vector<PageId> framed = ids;
+      std::erase_if(framed, [&](PageId id) {
+        return state_.residency.pages[id].is_parked() && !state_.stopped;
+      });
+      result = state_.make_usable(lock, framed);
+    }
   }
   if (result == CUDA_SUCCESS) {
     adopt(ids);
@@ -66,9 +76,13 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
 
 // What does not fit starts on the host, so an allocation never waits for work in flight. Its
 // first use fetches it without a copy.
-CUresult Placer::place(Page& page) {
-  const CUresult result = place_on(Tier::device, page);
-  return result == CUDA_ERROR_OUT_OF_MEMORY ? place_on(Tier::host, page) : result;
+CUresult Placer::place(Page& page, bool may_park) {
+  CUresult result = place_on(Tier::device, page);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) result = place_on(Tier::host, page);
+  if (result != CUDA_ERROR_OUT_OF_MEMORY || !may_park) return result;
+  const std::lock_guard lock(state_.mutex);
+  state_.residency.host_bytes += page.bytes;
+  return CUDA_SUCCESS;
 }
 
 CUresult Placer::place_on(Tier tier, Page& page) {
@@ -98,6 +112,14 @@ Bytes Placer::host_room() const {
   const Bytes obtainable = state_.frames.held(Tier::host) + state_.services.host.obtainable();
   return minus_or_zero(std::min(residency.host_limit, obtainable),
                        residency.host_bytes + state_.card.spare_host);
+}
+
+Bytes Placer::room_below_device() const {
+  if (state_.parking == nullptr) return host_room();
+  // What is left on the device may be too little for a page.
+  const Bytes taken = state_.residency.host_bytes + state_.card.spare_host + state_.card.page_bytes;
+  return std::max(host_room(),
+                  minus_or_zero(state_.parking->ram_limit() + state_.parking->promisable(), taken));
 }
 
 std::uint64_t Placer::note_allocation(Span span, Field kind) {
@@ -132,8 +154,9 @@ Usage Placer::usage() {
   usage.on_host = minus_or_zero(residency.host_bytes, residency.leaving_bytes);
   usage.unpaged = state_.unpaged_bytes;
   usage.budget = residency.budget;
+  if (state_.parking != nullptr) usage.parked = state_.parking->recount();
   const Bytes all_tiers =
-      residency.budget +
+      residency.budget + (state_.parking != nullptr ? state_.parking->promisable() : 0) +
       minus_or_zero(std::min(residency.host_limit, obtainable), state_.card.spare_host);
   usage.limit = std::min(state_.card.limit.value_or(all_tiers), all_tiers);
   usage.totals = state_.statistics;
@@ -150,12 +173,16 @@ Bytes Placer::free_bytes() {
                               : minus_or_zero(state_.within_reach,
                                               residency.device_bytes + residency.host_bytes);
   if (free > device_room()) {
-    free = std::min(free, round_down(device_room() + host_room(), kGranule));
+    free = std::min(free, round_down(device_room() + room_below_device(), kGranule));
   }
   return card.limit ? std::min(free, minus_or_zero(*card.limit, allocated_)) : free;
 }
 
 CUresult Placer::refuse_for_host() {
+  if (std::string why = state_.recall != nullptr ? state_.recall->take_refusal() : "";
+      !why.empty()) {
+    return refuse(std::move(why));
+  }
   const HostAccount& host = state_.services.host;
   const bool by_setting = host.limit_was_set() && host.limit() <= host.held() + host.obtainable();
   return refuse(by_setting ? fmt::format("device memory is full and host memory is limited to {}; "

@@ -36,10 +36,11 @@ class Placer {
   Bytes free_bytes();
 
  private:
-  CUresult place(Page& page);
+  CUresult place(Page& page, bool may_park);
   CUresult place_on(Tier tier, Page& page);
   [[nodiscard]] Bytes device_room() const;
   [[nodiscard]] Bytes host_room() const;
+  [[nodiscard]] Bytes room_below_device() const;
   CUresult refuse(std::string why);
   CUresult refuse_for_host();
   void tell_of_spill();

@@ -87,7 +87,8 @@ CUresult Reservations::attach(const Mapping& mapping) {
   DeviceAddress next = mapping.span.address;
   for (const PageId id : pages) {
     Page& page = table[id];
-    if (page.mapped || !can_wait) needed_now.push_back(id);
+    const bool stays_parked = state_.residency.pages[id].is_parked() && !state_.stopped;
+    if (page.mapped || !(can_wait || stays_parked)) needed_now.push_back(id);
     page.addresses.push_back(next);
     page.mapped = false;
     table.set_usable(id, false);

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "pager/recall.hpp"
 #include "support/message.hpp"
 #include "support/thread.hpp"
 
@@ -188,7 +189,9 @@ void Scheduler::plan() {
   for (const Move& move : planned.moves) {
     // Taken now, so that the next plan does not count on the same frame.
     Page& page = state_.table[move.page];
-    if (!page.host) state_.frames.take_pooled(Tier::host, page.bytes, page.host);
+    if (!page.host && !page.parcel && move.to == Tier::host) {
+      state_.frames.take_pooled(Tier::host, page.bytes, page.host);
+    }
     ++(move.to == Tier::device ? fetches_ : evictions_);
     ++state_.moves;
     state_.table.set_usable(move.page, false);
@@ -218,7 +221,7 @@ void Scheduler::run_moves(int bench) {
     const bool can_wait =
         arrived && !page.escaped &&
         (move.returns ? state_.is_overlapping() : page.blank && state_.may_leave_unmapped());
-    if (!can_wait && !page.moving && !state_.table[move.page].mapped) {
+    if (!can_wait && !page.moving && !page.is_parked() && !state_.table[move.page].mapped) {
       state_.map_in_place(lock, move.page);
     }
   }
@@ -321,10 +324,11 @@ void Scheduler::keep_house(Lock& lock) {
 
   const Clock::time_point now = Clock::now();
   const auto overdue = std::ranges::find_if(state_.table.unusable(), [&](PageId id) {
-    return !state_.residency.pages[id].moving &&
+    return !state_.residency.pages[id].moving && !state_.residency.pages[id].is_parked() &&
            now - state_.table[id].unmapped_since > kLongestUnmapped;
   });
   if (overdue != state_.table.unusable().end()) state_.map_in_place(lock, *overdue);
+  if (state_.recall != nullptr) state_.recall->make_way_for_evictions(lock);
 
   const Residency& residency = state_.residency;
   if (residency.host_bytes != 0 || residency.device_bytes > residency.budget ||
@@ -338,6 +342,7 @@ void Scheduler::keep_house(Lock& lock) {
     while (Frame copy = state_.take_host_copy([](const PageState&) { return true; })) {
       state_.frames.pool(copy);
     }
+    if (state_.parking != nullptr) state_.parking->drop_copies();
   }
   if (fits_again || now - last_progress_ > kIdleBeforeTrimming) {
     const Unlocked unlocked(lock);

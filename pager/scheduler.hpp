@@ -53,6 +53,7 @@ class Scheduler {
   // Between these two, no move is in progress and the threads leave every context alone.
   void pause(Lock& lock);
   void resume() { --pauses_; }
+  [[nodiscard]] bool is_paused() const { return pauses_ != 0; }
 
   // Ends moves for good. Work then needs the gate only while pages are unmapped.
   void stop();

@@ -29,11 +29,19 @@ class Gauge {
   Swing swing_;
 };
 
+struct ParkedTotals {
+  Bytes parked = 0;
+  Bytes compressed = 0;  // of those, in RAM
+  Bytes packed = 0;      // the frames that these take
+  Bytes on_disk = 0;
+};
+
 struct Usage {
   Bytes allocated = 0;
   Swing swing;  // of `allocated`, since the last reading
   Bytes resident = 0;
   Bytes on_host = 0;
+  ParkedTotals parked;  // of those on the host
   Bytes unpaged = 0;
   Bytes budget = 0;
   Bytes limit = 0;  // the most that could be allocated now

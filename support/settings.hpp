@@ -40,6 +40,9 @@ struct Settings {
   Size size;                       // percent of the card; may exceed 100, or be `max`
   Size host;                       // percent of RAM
   Size headroom;                   // percent of the card
+  bool compress = false;
+  std::string disk;
+  Size disk_size;  // percent of the disk's free space
   Bytes page = 64 * kMiB;
   PolicyKind policy = PolicyKind::learned;
   Overlap overlap = Overlap::allocations;

@@ -88,6 +88,10 @@ $(BUILD)/tests/runtime_%: tests/driver/runtime_program.cu
 $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kernels.fatbin
 	$(LINK_TO_DRIVER)
 
+bench-programs: $(BUILD)/demo/codec_rate $(BUILD)/tests/library_kernels.fatbin
+$(BUILD)/demo/codec_rate: $(BUILD)/obj/scripts/codec/codec_rate.o | $(SIM)
+	$(LINK_TO_DRIVER)
+
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
 TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from . import report, scaling
+from . import codec, report, scaling
 from .card import BenchError, Card, probe_card
 from .catalog import (
     GIB,
@@ -22,9 +22,11 @@ from .catalog import (
     plan_for_card,
     with_allocator,
 )
+from .codec import Codec
 from .device_memory import Nvml
 from .runner import VARIABLES_SET_BY_MODE, Run, Runner
 from .scoring import Score, score
+from .targets import targets_in
 
 DEFAULT_LIBRARY = Path(__file__).resolve().parents[2] / "build" / "libspillway.so"
 
@@ -53,7 +55,7 @@ def count(text: str) -> int:
 
 def parse_options(arguments: list[str], workloads: Sequence[Workload]) -> argparse.Namespace:
     names = list(dict.fromkeys(n for w in workloads for n in [w.name, *w.rows(w.phases)]))
-    names.append(scaling.NAME)
+    names += [scaling.NAME, codec.NAME]
     modes = [mode.name for mode in MODES]
     parser = argparse.ArgumentParser(
         prog="bench.py",
@@ -91,6 +93,13 @@ def parse_options(arguments: list[str], workloads: Sequence[Workload]) -> argpar
         type=positive,
         metavar="S",
         help="for lru, first-fit and offload (default: as --timeout)",
+    )
+    parser.add_argument(
+        "--disk",
+        type=Path,
+        default=Path("/var/tmp"),
+        metavar="DIR",
+        help="for the disk mode (default: /var/tmp)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="rewritten after every run")
     parser.add_argument("--logs", type=Path, metavar="DIR", help="keep each run's log and stderr")
@@ -135,16 +144,18 @@ class Results:
     card: Card | None = None
     scores: list[Score] = field(default_factory=list)
     scalings: list[scaling.Scaling] = field(default_factory=list)
+    codec: Codec | None = None
 
     def save(self) -> None:
         if self.options.json:
             settings = settings_to_show(self.options)
-            text = report.as_json(self.card, settings, self.scores, self.scalings)
+            text = report.as_json(self.card, settings, self.scores, self.scalings, self.codec)
             self.options.json.write_text(text)
 
     def failures(self) -> list[str]:
-        failures = report.failures_in(self.scores, self.scalings)
-        if not self.scalings and not any(r.results for score in self.scores for r in score.runs):
+        failures = report.failures_in(self.scores, self.scalings, self.codec)
+        ran = any(run.results for score in self.scores for run in score.runs)
+        if not (ran or self.scalings or self.codec):
             failures.append("no run gave a result")
         return failures
 
@@ -164,7 +175,7 @@ def run_plans(
     plans: list[Plan], modes: list[Mode], card: Card, logs: Path, results: Results
 ) -> None:
     options = results.options
-    runner = Runner(options.library.resolve(), logs, Nvml(card.uuid), options.steps)
+    runner = Runner(options.library.resolve(), logs, Nvml(card.uuid), options.steps, options.disk)
     for index, plan in enumerate(plans):
         runs = []
         for mode in modes:
@@ -184,20 +195,29 @@ def benchmark(
         raise BenchError("run the benchmark without the preload; it adds that itself")
     if any(mode.preloaded for mode in modes) and not options.library.is_file():
         raise BenchError(f"{options.library} does not exist; run make, or give --library")
+    if "disk" in options.modes and not options.disk.is_dir():
+        raise BenchError(f"{options.disk} is not a folder; give another with --disk")
     if options.logs:
         options.logs.mkdir(parents=True, exist_ok=True)
     if options.json:
         options.json.touch()  # a bad path should fail before any GPU time is spent
 
     results = Results(options)
-    # The probe needs PyTorch, which the allocations benchmark does not.
-    card = results.card = probe() if set(options.workloads) != {scaling.NAME} else None
+    # The probe needs PyTorch, which the small programs do not.
+    card = results.card = probe() if set(options.workloads) - {scaling.NAME, codec.NAME} else None
     with tempfile.TemporaryDirectory(prefix="spillway-bench-") as scratch:
         logs = (options.logs or Path(scratch)).resolve()
         if scaling.NAME in options.workloads:
             run_scaling(modes, logs, results)
+        if codec.NAME in options.workloads:
+            results.codec = codec.measure(options.library.absolute(), options.timeout)
+            results.save()
+            if results.codec.rates:
+                print(report.codec_as_text(results.codec), end="\n\n", flush=True)
         if card:
             run_plans(choose_plans(workloads, options, card), modes, card, logs, results)
+    if targets := targets_in(results.scores, results.codec):
+        print("\n" + report.targets_as_text(targets), flush=True)
     failures = results.failures()
     for failure in failures:
         print(f"FAILED: {failure}", file=sys.stderr)
