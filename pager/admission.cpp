@@ -105,15 +105,13 @@ CUresult Admission::bring_back(Lock& lock, bool opaque) {
 
 CUresult Admission::narrow(Lock& lock, const char* reason, bool& narrowed) {
   const auto any_parked = [&] { return state_.parking->recount().parked != 0; };
-  if (!can_narrow()) {
-    state_.parking->note_work_on_everything();
-  } else if (work_.kernel == 0) {
+  const bool is_possible = can_narrow();
+  if (is_possible && work_.kernel == 0) {
     for (const Region* region : arguments()) pin_whole(*region);
     narrowed = true;
     return bring_reached(lock, reason, true);
-  } else if (any_parked()) {
-    SPILLWAY_TRY(follow_pointers(lock, reason, narrowed));
   }
+  if (is_possible && any_parked()) SPILLWAY_TRY(follow_pointers(lock, reason, narrowed));
   if (narrowed || !any_parked() || everything_fits()) return CUDA_SUCCESS;
   return recall_.refuse(
       footprint(), std::string_view(reason) == kOpaqueBySetting ? "SPILLWAY_OVERLAP=off" : reason);

@@ -170,9 +170,10 @@ CUresult DeviceState::take_host_frame(Bytes bytes, Frame& frame) {
     const CUresult result = frames.take(Tier::host, bytes, frame);
     if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
     frame = take_copy([&](const PageState& it) { return it.bytes == bytes; });
+    if (!frame && parking != nullptr) frame = parking->take_packed_copy(bytes);
     if (frame) break;
     Frame other = take_copy([](const PageState&) { return true; });
-    if (!other && parking != nullptr) other = parking->take_packed_copy();
+    if (!other && parking != nullptr) other = parking->take_packed_copy(0);
     if (!other) return result;
     frames.destroy(other);
   }

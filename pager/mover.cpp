@@ -86,6 +86,7 @@ class Mover::Run {
     now.blank = (now.blank || (arrived && before_.dead)) && !page_.mapped;
     page_.unmapped_since = Clock::now();
     state_.table.set_usable(move_.page, page_.mapped);
+    if (!arrived && now.tier == Tier::device) now.saved_bytes = 0;
     if (parking_ != nullptr) parking_->settle(move_.page, haul_);
     if (abandoned_) --state_.abandoned_moves;
     if (arrived) {
@@ -115,6 +116,9 @@ class Mover::Run {
     } else if (before_.is_parked()) {
       SPILLWAY_TRY(unpack());
     } else {
+      // Nothing needed it on the host this time, so it might as well have been parked.
+      if (!page_.mapped && page_.recalls > 0) --page_.recalls;
+      if (page_.fingerprints.empty()) page_.incompressible = false;
       SPILLWAY_TRY(state_.frames.ensure_alias(page_.device));
       SPILLWAY_TRY(state_.frames.ensure_alias(page_.host));
       SPILLWAY_TRY(page_.unmap(state_.space));
@@ -166,6 +170,7 @@ class Mover::Run {
       if (before_.has_host_copy) runs = std::move(changed);
     }
     if (parking_ != nullptr) SPILLWAY_TRY(find_home(fingerprints));
+    if (page_.fingerprints.empty()) runs = {{0, page_.bytes}};
     if (page_.host && !runs.empty()) SPILLWAY_TRY(copy(runs, page_.host, page_.device));
     page_.fingerprints = std::move(fingerprints);
     return CUDA_SUCCESS;

@@ -11,7 +11,6 @@ namespace {
 
 // A page that work keeps reading on the host is better left as it can be read there.
 constexpr int kRecallsToStayPlain = 2;
-constexpr auto kPlainAfterWorkOnEverything = std::chrono::seconds(5);
 // More plain frames than this would only stand idle beside the compressed ones.
 constexpr int kPlainFramesKept = 2;
 
@@ -70,10 +69,10 @@ CUresult Parking::equip(GpuTools& tools) {
 }
 
 Parking::Wish Parking::wish_for(PageId id) const {
-  const bool likely_to_pay = state_.services.settings.compress &&
-                             !state_.residency.pages[id].escaped &&
-                             state_.table[id].recalls < kRecallsToStayPlain &&
-                             Clock::now() - last_work_on_everything_ > kPlainAfterWorkOnEverything;
+  if (!state_.services.settings.compress) return Wish::plain;
+  if (state_.residency.host_bytes > state_.residency.host_limit) return Wish::compressed;
+  const bool likely_to_pay =
+      !state_.residency.pages[id].escaped && state_.table[id].recalls < kRecallsToStayPlain;
   return likely_to_pay ? Wish::compressed : Wish::plain;
 }
 
@@ -81,48 +80,68 @@ CUresult Parking::stow(Page& page, DeviceAddress data,
                        const std::vector<kernels::Fingerprint>& prints, Wish wish,
                        Courier& courier) {
   if (page.parcel && page.parcel->fingerprints != prints) page.parcel.reset();
-  std::shared_ptr<Parcel> parcel = page.parcel;
-  const bool has_home = parcel != nullptr;
-  const auto take = [&](Bytes bytes, Frame& frame) {
-    // One that is on the disk already is not worth another page's copy.
-    return (has_home ? state_.frames.take(Tier::host, bytes, frame)
-                     : state_.take_host_frame(bytes, frame)) == CUDA_SUCCESS;
-  };
   const auto stays_plain = [&] {
-    return wish != Wish::smaller && (page.host || take(page.bytes, page.host));
+    return wish != Wish::smaller && (page.host || take_ram(page, page.bytes, page.host));
   };
+  const bool is_in_ram = page.parcel && page.parcel->is_in_ram();
+  if (!is_in_ram && wish == Wish::plain && stays_plain()) return CUDA_SUCCESS;
 
-  if (!has_home || !parcel->is_in_ram()) {
-    if (wish == Wish::plain && stays_plain()) return CUDA_SUCCESS;
-    if (!has_home) {
-      parcel = std::make_shared<Parcel>(state_.frames, disk_);
-      parcel->fingerprints = prints;
-      parcel->stored = page.bytes;
-      if (state_.services.settings.compress &&
-          !(page.incompressible && page.fingerprints == prints)) {
-        SPILLWAY_TRY(courier.measure({data, page.bytes}, *parcel));
-        page.incompressible = parcel->tiles.empty();
-      }
+  std::shared_ptr<Parcel> parcel = page.parcel;
+  if (!parcel) {
+    parcel = std::make_shared<Parcel>(state_.frames, disk_);
+    parcel->fingerprints = prints;
+    parcel->stored = page.bytes;
+    if (state_.services.settings.compress &&
+        !(page.incompressible && page.fingerprints == prints)) {
+      SPILLWAY_TRY(courier.measure({data, page.bytes}, *parcel));
+      page.incompressible = parcel->tiles.empty();
     }
-    const Bytes packed = round_up(parcel->stored, kGranule);
-    const bool suits_ram = !parcel->tiles.empty() && (wish != Wish::smaller || packed < page.bytes);
-    if (suits_ram && packed != 0 && take(packed, parcel->frame)) {
-      CUresult result = state_.frames.ensure_alias(parcel->frame);
-      if (result == CUDA_SUCCESS) result = courier.pack({data, page.bytes}, *parcel);
-      if (result != CUDA_SUCCESS) {
-        page.parcel.reset();
-        return result;
-      }
-    }
-    if (!parcel->is_in_ram()) {
-      if (stays_plain()) return CUDA_SUCCESS;
-      if (!has_home) SPILLWAY_TRY(put_on_disk({data, page.bytes}, *parcel, courier));
-    }
-    if (!has_home && !parcel->tiles.empty()) courier.note_compressed(page.bytes, parcel->stored);
   }
+  if (!parcel->is_in_ram()) SPILLWAY_TRY(try_to_pack(page, data, *parcel, wish, courier));
+  if (!parcel->is_in_ram()) {
+    if (stays_plain()) return CUDA_SUCCESS;
+    if (!parcel->is_on_disk()) SPILLWAY_TRY(put_on_disk({data, page.bytes}, *parcel, courier));
+  }
+  if (!page.parcel && !parcel->tiles.empty()) courier.note_compressed(page.bytes, parcel->stored);
   page.parcel = std::move(parcel);
   give_up_host_frame(page);
   return CUDA_SUCCESS;
+}
+
+CUresult Parking::try_to_pack(Page& page, DeviceAddress data, Parcel& parcel, Wish wish,
+                              Courier& courier) {
+  const Bytes packed = round_up(parcel.stored, kGranule);
+  const bool saves_ram = packed < page.bytes;
+  if (parcel.tiles.empty() || (wish == Wish::smaller && !saves_ram)) return CUDA_SUCCESS;
+  if (!take_ram(page, packed, parcel.frame) && wish != Wish::smaller && saves_ram && page.host) {
+    // Only the plain frame is in the way.
+    page.fingerprints.clear();
+    state_.frames.pool(page.host);
+    state_.take_host_frame(packed, parcel.frame);
+  }
+  if (!parcel.frame) return CUDA_SUCCESS;
+  CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+  try {
+    result = state_.frames.ensure_alias(parcel.frame);
+    if (result == CUDA_SUCCESS) result = courier.pack({data, page.bytes}, parcel);
+  } catch (const std::bad_alloc&) {
+    // An unfilled frame must not pass for a copy.
+  }
+  if (result != CUDA_SUCCESS) state_.frames.pool(parcel.frame);
+  return result;
+}
+
+bool Parking::take_ram(const Page& page, Bytes bytes, Frame& frame) {
+  // One that is on the disk already is not worth another page's copy.
+  if (page.parcel && !has_idle_ram(bytes)) return false;
+  return state_.take_host_frame(bytes, frame) == CUDA_SUCCESS;
+}
+
+bool Parking::has_idle_ram(Bytes wanted) const {
+  const HostAccount& host = state_.services.host;
+  Bytes idle = std::min(minus_or_zero(host.limit(), host.held()), host.obtainable());
+  for (const auto& [bytes, count] : state_.frames.pooled_sizes(Tier::host)) idle += bytes * count;
+  return idle >= wanted + state_.card.spare_host;
 }
 
 void Parking::give_up_host_frame(Page& page) {
@@ -153,39 +172,36 @@ CUresult Parking::move_to_disk(Parcel& parcel, Courier& courier) {
   return CUDA_SUCCESS;
 }
 
-Parcel* Parking::find_copy(bool (*is_spare)(const Parcel&, Parked), PageId& id) {
-  Parcel* found = nullptr;
-  state_.residency.pages.for_each([&](PageId each, const PageState& page) {
+std::optional<PageId> Parking::find_copy(
+    const std::function<bool(const Parcel&, Parked)>& is_spare) {
+  std::optional<PageId> found;
+  state_.residency.pages.for_each([&](PageId id, const PageState& page) {
     if (page.tier == Tier::none || page.moving) return;
-    Parcel* parcel = state_.table[each].parcel.get();
-    if (parcel == nullptr || !is_spare(*parcel, page.parked)) return;
-    found = parcel;
-    id = each;
+    const Parcel* parcel = state_.table[id].parcel.get();
+    if (parcel != nullptr && is_spare(*parcel, page.parked)) found = id;
   });
   return found;
 }
 
-Frame Parking::take_packed_copy() {
+Frame Parking::take_packed_copy(Bytes bytes) {
   const std::lock_guard lock(state_.mutex);
-  PageId id{};
-  Parcel* copy = find_copy(
-      [](const Parcel& parcel, Parked parked) { return parcel.frame && parked == Parked::no; }, id);
-  if (copy == nullptr) return {};
-  const Frame frame = std::exchange(copy->frame, {});
-  describe(id);
+  const std::optional<PageId> id = find_copy([&](const Parcel& parcel, Parked parked) {
+    return parcel.frame && parked == Parked::no && (bytes == 0 || parcel.frame.bytes == bytes);
+  });
+  if (!id) return {};
+  const Frame frame = std::exchange(state_.table[*id].parcel->frame, {});
+  describe(*id);
   return frame;
 }
 
 bool Parking::drop_disk_copy() {
   const std::lock_guard lock(state_.mutex);
-  PageId id{};
-  Parcel* copy =
-      find_copy([](const Parcel& parcel,
-                   Parked parked) { return parcel.is_on_disk() && parked != Parked::disk; },
-                id);
-  if (copy == nullptr) return false;
-  copy->leave_disk();
-  describe(id);
+  const std::optional<PageId> id = find_copy([](const Parcel& parcel, Parked parked) {
+    return parcel.is_on_disk() && parked != Parked::disk;
+  });
+  if (!id) return false;
+  state_.table[*id].parcel->leave_disk();
+  describe(*id);
   return true;
 }
 
@@ -211,6 +227,10 @@ void Parking::describe(PageId id) {
     state.parked = Parked::empty;
   } else {
     state.parked = parcel->is_in_ram() ? Parked::compressed : Parked::disk;
+  }
+  // With RAM overcommitted, the pages that came out of it compressed are the ones that fit back.
+  if (state.tier == Tier::host) {
+    state.saved_bytes = state.parked == Parked::compressed ? state.bytes - state.packed_bytes : 0;
   }
 }
 

@@ -27,19 +27,19 @@ class Parking {
     smaller,     // than the host frame that it is on
   };
   // For an unmapped page whose contents are at `data`. On success, either it has a host frame, for
-  // the caller to fill, or it has none and its parcel holds them.
+  // the caller to fill, or it has none and its parcel holds them. If it has lost its fingerprints,
+  // the frame is not the copy that it had.
   CUresult stow(Page& page, DeviceAddress data, const std::vector<kernels::Fingerprint>& prints,
                 Wish wish, Courier& courier);
   CUresult move_to_disk(Parcel& parcel, Courier& courier);
   void give_up_host_frame(Page& page);
-  // Gives up the compressed copy of some page that has another home. Empty if there is none.
-  Frame take_packed_copy();
+  // Gives up the compressed copy of some page that has another home: of this size, or of any if
+  // that is zero. Empty if there is none.
+  Frame take_packed_copy(Bytes bytes);
 
   // The rest need the lock.
 
   [[nodiscard]] Wish wish_for(PageId id) const;
-  // Work that reaches every page is likely to come again.
-  void note_work_on_everything() { last_work_on_everything_ = Clock::now(); }
   // After its owner has changed the page's frames or parcel, or failed to.
   void settle(PageId id, const Haul& haul);
   void drop_copies();
@@ -53,8 +53,12 @@ class Parking {
 
  private:
   void open_disk();
+  // Leaves the parcel without a frame if RAM has no room, or if that would not serve the wish.
+  CUresult try_to_pack(Page& page, DeviceAddress data, Parcel& parcel, Wish wish, Courier& courier);
+  bool take_ram(const Page& page, Bytes bytes, Frame& frame);
   CUresult put_on_disk(Span data, Parcel& parcel, Courier& courier);
-  Parcel* find_copy(bool (*is_spare)(const Parcel&, Parked), PageId& id);
+  [[nodiscard]] bool has_idle_ram(Bytes wanted) const;
+  std::optional<PageId> find_copy(const std::function<bool(const Parcel&, Parked)>& is_spare);
   bool drop_disk_copy();
   void describe(PageId id);
   void report_trouble(PageId id, const Haul& haul);
@@ -62,7 +66,6 @@ class Parking {
   DeviceState& state_;
   DiskStore disk_;
   bool tried_disk_ = false;
-  Clock::time_point last_work_on_everything_;
   bool told_of_reading_ = false;
   bool told_of_writing_ = false;
 };

@@ -61,6 +61,7 @@ struct PageState {
   Parked parked = Parked::no;
   bool has_parked_copy = false;
   Bytes packed_bytes = 0;  // of RAM, for its compressed form
+  Bytes saved_bytes = 0;   // by that, when it was last parked
 
   [[nodiscard]] bool is_parked() const { return parked != Parked::no; }
   [[nodiscard]] bool has_copy() const { return has_host_copy || has_parked_copy; }
@@ -108,7 +109,7 @@ struct Residency {
   }
   [[nodiscard]] bool can_evict(const PageState& page) const {
     return page.tier == Tier::device && !page.demanded && can_move(page) &&
-           host_bytes + page.bytes <= host_limit + parking_room;
+           host_bytes + page.bytes - page.saved_bytes <= host_limit + parking_room;
   }
 
   Bytes& bytes_on(Tier tier) { return tier == Tier::device ? device_bytes : host_bytes; }

@@ -62,9 +62,9 @@ $(BUILD)/tests/libchain%.so: tests/loading/chain.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) -DLINK=$* -shared $< -o $@ -Wl,-soname,$(@F) -ldl
 
-$(BUILD)/tests/libsmall_cgroup.so: tests/driver/preload/small_cgroup.cpp
+$(BUILD)/tests/libsmall_%.so: tests/driver/preload/small_%.cpp
 	@mkdir -p $(@D)
-	$(COMPILE) -shared $< -o $@
+	$(COMPILE) -shared $< -o $@ -ldl
 
 $(BUILD)/tests/libfailing_driver.so: $(addprefix tests/driver/preload/failing_driver,.cpp .map)
 	@mkdir -p $(@D)
@@ -94,7 +94,7 @@ $(BUILD)/demo/codec_rate: $(BUILD)/obj/scripts/codec/codec_rate.o | $(SIM)
 
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
-TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so)
+TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libsmall_disk.so libfailing_driver.so)
 sim-tests: all sanitized-tests $(TEST_AIDS) $(BUILD)/tests/subject $(BUILD)/tests/libprofiler.so
 gpu-tests: $(BUILD)/libspillway.so $(BUILD)/spillway $(TEST_AIDS) $(addprefix $(BUILD)/tests/,driver runtime_static runtime_shared)
 

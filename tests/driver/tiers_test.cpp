@@ -1,13 +1,11 @@
 // Pages below plain host memory: compressed, and on the disk.
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include "scripts/codec/samples.hpp"
 #include "tests/driver/graphs.hpp"
 #include "tests/driver/held_kernel.hpp"
 #include "tests/driver/injection.hpp"
 #include "tests/driver/pressure.hpp"
 #include "tests/driver/setups.hpp"
+#include "tests/driver/unpaged.hpp"
 
 namespace {
 
@@ -21,6 +19,11 @@ Child with_small_host(const Child& child) {
 Child compressing(const Child& child) { return child.with({{"SPILLWAY_COMPRESS", "on"}}); }
 Child on_disk(const Child& child, const ScratchFolder& folder) {
   return with_small_host(child).with({{"SPILLWAY_DISK", folder.root()}});
+}
+
+Child with_small_disk(Child child) {
+  child.variables["LD_PRELOAD"] += ":" + built("tests/libsmall_disk.so");
+  return child;
 }
 
 // Sanitized builds are slow, so there each tier and each policy appears once.
@@ -80,15 +83,10 @@ int disk_file() {
   return -1;
 }
 
-void limit_file_size(std::uint64_t bytes) {
-  const rlimit limit{bytes, RLIM_INFINITY};
-  EXPECT_EQUAL(setrlimit(RLIMIT_FSIZE, &limit), 0);
-}
-
 // Waits until the log holds so many of a text, which its thread writes every 100 ms.
 void await_in_log(const std::string& text, std::uint64_t wanted) {
   std::uint64_t found = 0;
-  for (int turn = 0; turn < 1200 && found < wanted; ++turn) {
+  for (int turn = 0; turn < 600 && found < wanted; ++turn) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     const std::string log = contents_of(std::getenv("SPILLWAY_LOG"));
     found = 0;
@@ -168,6 +166,15 @@ TEST_CASE("tiers: what RAM cannot hold goes to a file with no name, and comes ba
   check_all(children, used_the_disk);
 }
 
+TEST_CASE("tiers: the disk works without direct I/O, preallocation, liburing or LZ4", "[plain]") {
+  const ScratchFolder folder;
+  check(with_small_disk(on_disk(tight(outgrow_ram), folder)).with({{"PLAIN_DISK", "1"}}),
+        [](const Outcome& outcome) {
+          used_the_disk(outcome);
+          CHECK(outcome.summary("disk_written_bytes") % (2 * kMiB) == 0);
+        });
+}
+
 PROGRAM(reread_beyond_ram) {
   const Gpu gpu;
   const Arrays arrays = pages_of(gpu, kBeyondRam, samples::Kind::noise, 2 * kMiB);
@@ -196,7 +203,6 @@ TEST_CASE("tiers: an unchanged page is written to the disk once, and read ahead"
 
 PROGRAM(allocate_until_refused) {
   const Gpu gpu;
-  if (argument == "full disk") limit_file_size(12 * kMiB);
   Arrays arrays;
   CUdeviceptr address = 0;
   CUresult result = CUDA_SUCCESS;
@@ -214,10 +220,11 @@ PROGRAM(allocate_until_refused) {
 
 TEST_CASE("tiers: a full disk refuses a new allocation and harms no old one", "[plain]") {
   const ScratchFolder folder;
-  check(on_disk(tight(allocate_until_refused, "full disk"), folder), [](const Outcome& outcome) {
-    used_the_disk(outcome);
-    CHECK(outcome.lines_with("there is no more room in") == 1);
-  });
+  check(with_small_disk(on_disk(tight(allocate_until_refused), folder)),
+        [](const Outcome& outcome) {
+          used_the_disk(outcome);
+          CHECK(outcome.lines_with("there is no more room in") == 1);
+        });
   check(on_disk(tight(allocate_until_refused), folder).with({{"SPILLWAY_DISK_SIZE", "12M"}}),
         [](const Outcome& outcome) {
           CHECK(outcome.summary("peak_disk_bytes") <= 12 * kMiB);
@@ -273,7 +280,9 @@ TEST_CASE("tiers: a folder that cannot be used gives one line, and paging goes o
 
 PROGRAM(spoil_the_disk) {
   const Gpu gpu;
-  const Arrays arrays = pages_of(gpu, kBeyondRam, samples::Kind::bf16, 2 * kMiB);
+  const auto kind =
+      std::getenv("SPILLWAY_COMPRESS") != nullptr ? samples::Kind::bf16 : samples::Kind::noise;
+  const Arrays arrays = pages_of(gpu, 13, kind, 2 * kMiB);
   read_all(arrays);
   const std::string file = "/proc/self/fd/" + std::to_string(disk_file());
   const std::string intact = contents_of(file);
@@ -285,18 +294,23 @@ PROGRAM(spoil_the_disk) {
   if (argument == "cut") std::filesystem::resize_file(file, 0);
   if (argument == "flip") put(spoilt);
 
-  // Nothing is written meanwhile, so that the file can be put right.
-  limit_file_size(kMiB / 16);
   std::vector<std::uint32_t> read(2 * kMiB / 4);
   int failures = 0;
   for (const Array& array : arrays.each) {
     const CUresult result = cuMemcpyDtoH(read.data(), array.address, array.bytes());
-    if (result == CUDA_SUCCESS) EXPECT(read == array.expected);
-    if (result == CUDA_ERROR_OPERATING_SYSTEM) ++failures;
+    EXPECT(result == CUDA_SUCCESS ? read == array.expected : result == CUDA_ERROR_OPERATING_SYSTEM);
+    if (result != CUDA_SUCCESS) ++failures;
   }
   EXPECT(failures > 0);
-  limit_file_size(RLIM_INFINITY);
-  put(intact);
+  if (argument == "cut") return;
+
+  // A fault that passes has cost nothing. Slots that were written meanwhile are left as they are.
+  MUST(cuCtxSynchronize());
+  std::string now = contents_of(file);
+  for (std::size_t at = 1001; at < spoilt.size(); at += kMiB / 2) {
+    if (now.compare(at, 64, spoilt, at, 64) == 0) now[at] = intact[at];
+  }
+  put(now);
   arrays.verify();
 }
 
@@ -391,10 +405,9 @@ PROGRAM(lose_the_budget) {
   Arrays arrays = pages_of(gpu, 10, samples::Kind::noise, has_disk ? kTouchedBytes : 0);
   for (Array& array : arrays.each) array.expected.resize(kTouchedBytes / 4);
   MUST(cuCtxSynchronize());
-  CUdeviceptr unpaged = 0;
-  MUST(cuMemAllocManaged(&unpaged, kTightBudget, CU_MEM_ATTACH_GLOBAL));
+  CUarray unpaged = flat_array(kTightBudget / (kFlatShape.Width * 4));
   await_in_log("\"reason\":\"budget\"", kTightBudget / (2 * kMiB));
-  MUST(cuMemFree(unpaged));
+  MUST(cuArrayDestroy(unpaged));
   arrays.step(1);
   arrays.verify();
 }
@@ -513,8 +526,9 @@ PROGRAM(park_despite_failure) {
     if (call() != CUDA_SUCCESS) MUST(call());
   };
   std::vector<std::uint32_t> read(arrays.each[0].words());
-  for (std::uint64_t nth = 1; nth <= std::stoull(argument.substr(argument.find(' '))); ++nth) {
-    fail_call(argument.substr(0, argument.find(' ')), nth, CUDA_ERROR_UNKNOWN);
+  const std::string symbol = argument.substr(0, argument.find(' '));
+  for (std::uint64_t nth = 1; nth <= std::stoull(argument.substr(symbol.size())); ++nth) {
+    fail_call(symbol, nth, CUDA_ERROR_UNKNOWN);
     for (std::uint64_t i = 0; i < 3; ++i) {
       Array& array = arrays.each[(3 * nth + i) % arrays.each.size()];
       if (i == 0) {
@@ -527,7 +541,7 @@ PROGRAM(park_despite_failure) {
       EXPECT(read == array.expected);
     }
   }
-  fail_call(argument.substr(0, argument.find(' ')), 0, CUDA_SUCCESS);
+  fail_call(symbol, 0, CUDA_SUCCESS);
   arrays.verify();
   release_context_and_expect_no_leak();
 }

@@ -1,9 +1,9 @@
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <numeric>
 #include <random>
 
 #include "pager/disk_store.hpp"
@@ -64,6 +64,19 @@ TEST_CASE("disk: a file that has taken the descriptor's number is left alone") {
   CHECK(queue.finish(0) == EBADF);
   CHECK(file.truncate(0) == EBADF);
   CHECK(folder.read("other") == "kept");
+}
+
+TEST_CASE("disk: a limit on file sizes is an error, not a signal") {
+  const ScratchFolder folder;
+  ScratchFile file;
+  REQUIRE(file.open(folder.root()) == 0);
+  rlimit before{};
+  REQUIRE(::getrlimit(RLIMIT_FSIZE, &before) == 0);
+  const rlimit small{kDiskBlock, before.rlim_max};
+  REQUIRE(::setrlimit(RLIMIT_FSIZE, &small) == 0);
+  const int error = file.grow(0, 2 * kDiskBlock);
+  ::setrlimit(RLIMIT_FSIZE, &before);
+  CHECK(error == EFBIG);
 }
 
 TEST_CASE("disk: slots are reserved, never shared, and bounded by the limit") {
