@@ -11,9 +11,11 @@ constexpr auto kLongestWaitForScan = std::chrono::seconds(60);
 }  // namespace
 
 void Admission::add_to_demand(const Use& use, std::vector<PageId>& demand) const {
-  if (work_.kernel != 0) return;
+  const Residency& residency = state_.residency;
+  const bool ram_has_room = residency.host_bytes + state_.card.spare_host <= residency.host_limit;
+  if (work_.kernel != 0 || ram_has_room) return;
   for (const PageId id : use.pages) {
-    if (state_.residency.pages[id].is_parked() && std::ranges::count(demand, id) == 0) {
+    if (residency.pages[id].is_parked() && std::ranges::count(demand, id) == 0) {
       demand.push_back(id);
     }
   }
@@ -22,14 +24,6 @@ void Admission::add_to_demand(const Use& use, std::vector<PageId>& demand) const
 std::span<Region* const> Admission::arguments() const {
   return std::span(flight_.regions).first(flight_.arguments);
 }
-
-Bytes Admission::footprint() const {
-  const Residency& residency = state_.residency;
-  return residency.device_bytes + residency.host_bytes - residency.arriving_bytes -
-         residency.leaving_bytes;
-}
-
-bool Admission::everything_fits() const { return footprint() <= recall_.most_mapped(); }
 
 bool Admission::can_narrow() const {
   const bool by_setting =
@@ -43,7 +37,7 @@ bool Admission::can_narrow() const {
     return region->is_pool(state_.residency.budget);
   };
   const bool is_last_resort = !work_.unpaged.empty() || std::ranges::any_of(arguments(), is_pool);
-  return !is_last_resort || !everything_fits();
+  return !is_last_resort || !recall_.everything_fits();
 }
 
 void Admission::pin_whole(const Region& region) {
@@ -112,9 +106,10 @@ CUresult Admission::narrow(Lock& lock, const char* reason, bool& narrowed) {
     return bring_reached(lock, reason, true);
   }
   if (is_possible && any_parked()) SPILLWAY_TRY(follow_pointers(lock, reason, narrowed));
-  if (narrowed || !any_parked() || everything_fits()) return CUDA_SUCCESS;
-  return recall_.refuse(
-      footprint(), std::string_view(reason) == kOpaqueBySetting ? "SPILLWAY_OVERLAP=off" : reason);
+  if (narrowed || !any_parked() || recall_.everything_fits()) return CUDA_SUCCESS;
+  return recall_.refuse(recall_.footprint(), std::string_view(reason) == kOpaqueBySetting
+                                                 ? "SPILLWAY_OVERLAP=off"
+                                                 : reason);
 }
 
 // A scan marks what it finds as escaped, so this scans the arguments, the variables and every
@@ -169,7 +164,7 @@ bool Admission::scan(Lock& lock, std::span<Region* const> regions) {
     }
     if (found == nullptr || std::string_view(found) == kLeadsToPointers) {
       regions = regions.subspan(batch.size());
-    } else if (state_.stopped || Clock::now() > deadline || everything_fits()) {
+    } else if (state_.stopped || Clock::now() > deadline || recall_.everything_fits()) {
       return false;
     } else {
       state_.changed.wait_for(lock, std::chrono::milliseconds(1));

@@ -12,7 +12,7 @@ class Admission {
   Admission(DeviceState& state, Scanner& scanner, const Work& work, Flight& flight)
       : state_(state), recall_(*state.recall), scanner_(scanner), work_(work), flight_(flight) {}
 
-  // A copy could run on a page in host memory, but a parked one has to move anyway.
+  // With RAM full, a copy's parked pages go to the device rather than push others out of RAM.
   void add_to_demand(const Use& use, std::vector<PageId>& demand) const;
   // For a flight that has just been pinned.
   CUresult bring_back(Lock& lock, bool opaque);
@@ -20,12 +20,9 @@ class Admission {
   // `narrowed`, or sees that they can all be brought back.
   CUresult narrow(Lock& lock, const char* reason, bool& narrowed);
 
-  [[nodiscard]] bool everything_fits() const;
-
  private:
   [[nodiscard]] std::span<Region* const> arguments() const;
   [[nodiscard]] bool can_narrow() const;
-  [[nodiscard]] Bytes footprint() const;
   void pin_whole(const Region& region);
   [[nodiscard]] std::vector<PageId> reached() const;
   CUresult bring_reached(Lock& lock, const char* cause, bool patient);

@@ -85,7 +85,7 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
     }
     if (!reach.guessed.empty() && flight.has_new_argument) {
       // A kernel that runs once, as to fill a whole pool, then faults only on a page in mid-move.
-      const bool all = !parks || Admission(state_, scanner_, work, flight).everything_fits();
+      const bool all = !parks || state_.recall->everything_fits();
       SPILLWAY_TRY(state_.make_all_usable(lock, all ? is_at_rest : is_at_rest_on_a_frame));
     }
   }

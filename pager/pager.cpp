@@ -273,13 +273,21 @@ void Pager::reclaim_device_memory(Bytes bytes) {
   state_.extra_headroom -= bytes;
 }
 
-void Pager::freeze() {
+bool Pager::freeze() {
   const DriverScope relaxed(state_.driver, nullptr);
   Lock lock(state_.mutex);
+  const auto any_parked = [&] {
+    return state_.parking != nullptr && parking_.recount().parked != 0;
+  };
+  if (any_parked() && !recall_.everything_fits()) {
+    recall_.refuse(recall_.footprint(), "a driver function that Spillway does not know");
+    return false;
+  }
   scheduler_.stop();
   ++state_.held_launches;
   if (state_.make_all_usable(lock) == CUDA_SUCCESS) scheduler_.stop_observing();
   --state_.held_launches;
+  return !any_parked();
 }
 
 Statistics Pager::shut_down() {

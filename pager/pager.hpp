@@ -74,8 +74,9 @@ class Pager {
   bool yield_device_memory(Bytes bytes);
   void reclaim_device_memory(Bytes bytes);
 
-  // Maps every page and never moves one again, so that work may bypass the gate.
-  void freeze();
+  // Maps every page and never moves one again, so that work may bypass the gate. False if some
+  // stay parked.
+  bool freeze();
   Statistics shut_down();
 
  private:

@@ -146,9 +146,7 @@ CUresult Process::evict_and_retry(Bytes expected, const std::function<CUresult()
   return result;
 }
 
-void Process::freeze() const {
-  for (const auto& pager : pagers_) pager->freeze();
-}
+bool Process::freeze() const { return std::ranges::all_of(pagers_, &Pager::freeze); }
 
 void Process::shut_down() {
   exiting_ = true;

@@ -63,7 +63,7 @@ class Process {
     return result == CUDA_ERROR_OUT_OF_MEMORY ? evict_and_retry(expected, call) : result;
   }
 
-  void freeze() const;
+  bool freeze() const;  // see Pager
   void shut_down();
 
  private:

@@ -80,6 +80,12 @@ Bytes Recall::most_mapped() {
   return std::max(residency.budget, residency.device_bytes) + ram_;
 }
 
+Bytes Recall::footprint() const {
+  const Residency& residency = state_.residency;
+  return residency.device_bytes + residency.host_bytes - residency.arriving_bytes -
+         residency.leaving_bytes;
+}
+
 CUresult Recall::bring(Lock& lock, PageId id, bool patient) {
   const Residency& residency = state_.residency;
   Vigil vigil(*this, patient);

@@ -158,12 +158,11 @@ TEST_CASE("random work matches a plain copy under every policy and overlap mode"
   });
 }
 
-TEST_CASE("tiers: random work matches a plain copy while pages are parked") {
+TEST_CASE("tiers: random work matches a plain copy while pages are parked", "[plain]") {
   const ScratchFolder folder;
   const Child child =
       paged(random_work).with({{"SPILLWAY_DISK", folder.root()}, {"SPILLWAY_HOST", "8M"}});
-  std::vector children{child.with({{"SPILLWAY_COMPRESS", "on"}})};
-  if (!sanitized()) children.push_back(child.with({{"SPILLWAY_POLICY", "lru"}}));
+  std::vector children{child.with({{"SPILLWAY_COMPRESS", "on"}}), by_lru(child)};
   int seed = 20;
   for (Child& each : children) each.command.back() = std::to_string(++seed);
   check_all(children, [](const Outcome& outcome) {

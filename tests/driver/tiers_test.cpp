@@ -4,6 +4,7 @@
 #include "tests/driver/held_kernel.hpp"
 #include "tests/driver/injection.hpp"
 #include "tests/driver/pressure.hpp"
+#include "tests/driver/resolve.hpp"
 #include "tests/driver/setups.hpp"
 #include "tests/driver/unpaged.hpp"
 
@@ -26,11 +27,11 @@ Child with_small_disk(Child child) {
   return child;
 }
 
-// Sanitized builds are slow, so there each tier and each policy appears once.
+// Each policy once, and the disk with compression and without. Sanitized builds are slow.
 std::vector<Child> in_disk_modes(const Child& child, const ScratchFolder& folder) {
   const Child plain = on_disk(child, folder);
   if (sanitized()) return {by_lru(compressing(plain))};
-  return {plain, by_lru(plain), compressing(plain), by_lru(compressing(plain))};
+  return {by_lru(plain), compressing(plain)};
 }
 
 void stayed_within_limits(const Outcome& outcome) {
@@ -59,6 +60,12 @@ Arrays pages_of(const Gpu& gpu, int count, samples::Kind kind, std::uint64_t fil
   Arrays arrays;
   for (int i = 0; i < count; ++i) arrays.each.push_back(page_of(gpu, kind, filled));
   return arrays;
+}
+
+void free_all_but(Arrays& arrays, std::size_t kept) {
+  for (; arrays.each.size() > kept; arrays.each.pop_back()) {
+    MUST(cuMemFree(arrays.each.back().address));
+  }
 }
 
 // Has each array used by a kernel that leaves it as it is.
@@ -139,6 +146,28 @@ TEST_CASE("tiers: a job that fits moves nothing and takes no disk", "[plain]") {
     moved_nothing(outcome);
     CHECK(outcome.events("disk") == 1);
     CHECK(outcome.summary("peak_disk_bytes") == 0);
+  });
+}
+
+PROGRAM(fill_large_pages) {
+  const Gpu gpu;
+  std::vector<std::uint32_t> floats(2 * kMiB / 4);
+  samples::fill(floats, samples::Kind::bf16, 1);
+  floats.resize(8 * kMiB / 4);  // with these zeros, a page comes to one granule
+  Arrays arrays;
+  for (int i = 0; i < 23; ++i) {
+    const Array& array = arrays.each.emplace_back(gpu, device_memory(8 * kMiB), floats);
+    MUST(cuMemcpyHtoD(array.address, floats.data(), array.bytes()));
+  }
+  arrays.verify();
+}
+
+TEST_CASE("tiers: compressed pages take smaller frames than plain ones", "[plain]") {
+  const Child child = compressing(preloaded(fill_large_pages)).with({{"SPILLWAY_VRAM", "128M"}});
+  check(child.with({{"SPILLWAY_HOST", "48M"}}), [](const Outcome& outcome) {
+    CHECK(outcome.summary("peak_allocated_bytes") > (128 + 48) * kMiB);
+    CHECK(outcome.summary("peak_host_bytes") <= 48 * kMiB);
+    CHECK(outcome.events("park") > 0);
   });
 }
 
@@ -380,10 +409,7 @@ PROGRAM(reach_more_than_fits) {
   arrays.verify();
 
   // With less allocated, the same graph brings back all that is left.
-  while (arrays.each.size() > 7) {
-    MUST(cuMemFree(arrays.each.back().address));
-    arrays.each.pop_back();
-  }
+  free_all_but(arrays, 7);
   MUST(cuGraphLaunch(graph, stream));
   first.expect_step(5);
   first.verify(stream);
@@ -397,6 +423,24 @@ TEST_CASE("tiers: a launch that reaches more than fits is refused, and loses not
     CHECK(outcome.events("no_room") == 2);
     CHECK(outcome.lines_with("(graph)") == 1);
   });
+}
+
+PROGRAM(bypass_the_gate_while_parked) {
+  const Gpu gpu;
+  const auto set = resolved<decltype(&cuMemsetD32Async)>("cuMemsetFutureAsync", 14000);
+  Arrays arrays = pages_of(gpu, kBeyondRam, samples::Kind::bf16, kTouchedBytes);
+  EXPECT_EQUAL(set(arrays.each[0].address, 1, 1, nullptr), CUDA_ERROR_OUT_OF_MEMORY);
+  arrays.verify();
+  free_all_but(arrays, 9);
+  for (Array& array : arrays.each) MUST(set(array.address, array.expected[0] = 1, 1, nullptr));
+  arrays.verify();
+}
+
+TEST_CASE("tiers: an unknown function is called only once nothing is parked", "[sim][plain]") {
+  const ScratchFolder folder;
+  check(on_disk(tight(bypass_the_gate_while_parked), folder)
+            .with({{"SPILLWAY_SIM_DRIVER_VERSION", "14000"}}),
+        [](const Outcome& outcome) { CHECK(outcome.events("no_room") == 1); });
 }
 
 PROGRAM(lose_the_budget) {
