@@ -30,10 +30,10 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   Lock lock(state_.mutex);
   state_.destroy_condemned(lock);
   state_.refresh_budget();
-  const bool may_park =
+  const bool is_promised =
       state_.recall != nullptr && bytes > device_room() &&
       state_.recall->promise(lock, bytes - round_down(device_room(), state_.card.page_bytes));
-  const bool fits = may_park || bytes <= device_room() || bytes <= device_room() + host_room();
+  const bool fits = is_promised || bytes <= device_room() || bytes <= device_room() + host_room();
   lock.unlock();
 
   std::vector<Page> pages;
@@ -41,7 +41,7 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   for (Bytes at = 0; at < bytes && result == CUDA_SUCCESS; at += state_.card.page_bytes) {
     Page page{.bytes = std::min(state_.card.page_bytes, bytes - at)};
     if (address != 0) page.addresses = {address + at};
-    result = place(page, may_park);
+    result = place(page, is_promised);
     if (result == CUDA_SUCCESS) pages.push_back(std::move(page));
   }
   const bool spills = std::ranges::any_of(pages, [](const Page& page) { return !page.device; });
@@ -76,11 +76,13 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
 
 // What does not fit starts on the host, so an allocation never waits for work in flight. Its
 // first use fetches it without a copy.
-CUresult Placer::place(Page& page, bool may_park) {
+CUresult Placer::place(Page& page, bool is_promised) {
   CUresult result = place_on(Tier::device, page);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) result = place_on(Tier::host, page);
-  if (result != CUDA_ERROR_OUT_OF_MEMORY || !may_park) return result;
-  const std::lock_guard lock(state_.mutex);
+  if (result != CUDA_ERROR_OUT_OF_MEMORY || state_.recall == nullptr) return result;
+  Lock lock(state_.mutex);
+  // Moves that began meanwhile can take the room that was counted on.
+  if (!is_promised && !state_.recall->promise(lock, page.bytes, page.bytes)) return result;
   state_.residency.host_bytes += page.bytes;
   return CUDA_SUCCESS;
 }

@@ -36,7 +36,7 @@ class Placer {
   Bytes free_bytes();
 
  private:
-  CUresult place(Page& page, bool may_park);
+  CUresult place(Page& page, bool is_promised);
   CUresult place_on(Tier tier, Page& page);
   [[nodiscard]] Bytes device_room() const;
   [[nodiscard]] Bytes host_room() const;

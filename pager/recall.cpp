@@ -272,12 +272,13 @@ CUresult Recall::refuse(Bytes reached, const char* cause) {
   return kNoRoomForReach;
 }
 
-bool Recall::promise(Lock& lock, Bytes bytes) {
+bool Recall::promise(Lock& lock, Bytes bytes, Bytes refused) {
   Parking& parking = *state_.parking;
   const Residency& residency = state_.residency;
   const Bytes ram = parking.ram_limit();
   const auto beyond_ram = [&] {
-    return minus_or_zero(residency.host_bytes + bytes + state_.card.spare_host, ram);
+    return std::max(refused,
+                    minus_or_zero(residency.host_bytes + bytes + state_.card.spare_host, ram));
   };
   refusal_.clear();
   if (beyond_ram() == 0) return false;

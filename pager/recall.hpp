@@ -30,8 +30,9 @@ class Recall {
   bool everything_fits() { return footprint() <= most_mapped(); }
   CUresult refuse(Bytes reached, const char* cause);
 
-  // True if RAM cannot hold so many more bytes of pages, and the tiers below it will.
-  bool promise(Lock& lock, Bytes bytes);
+  // True if RAM cannot hold so many more bytes of pages, and the tiers below it will. Of those,
+  // `refused` have already failed to get frames.
+  bool promise(Lock& lock, Bytes bytes, Bytes refused = 0);
   // Why not, if that was up to the disk. Empty otherwise.
   std::string take_refusal() { return std::exchange(refusal_, {}); }
 
