@@ -5,6 +5,7 @@
 #include <span>
 
 #include "pager/pools.hpp"
+#include "pager/recall.hpp"
 #include "pager/reservations.hpp"
 
 namespace spillway {
@@ -76,8 +77,9 @@ class Pager {
   bool yield_device_memory(Bytes bytes);
   void reclaim_device_memory(Bytes bytes);
 
-  // Maps every page and never moves one again, so that work may bypass the gate.
-  void freeze();
+  // Maps every page and never moves one again, so that work may bypass the gate. False if some
+  // stay parked.
+  bool freeze();
   Statistics shut_down();
 
  private:
@@ -86,6 +88,8 @@ class Pager {
 
   DeviceState state_;
   Scheduler scheduler_{state_};
+  Parking parking_{state_};
+  Recall recall_{state_, scheduler_};
   Scanner scanner_{state_, scheduler_};
   Share share_{state_, scheduler_};
   Quotas quotas_{state_, scheduler_, share_};

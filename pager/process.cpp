@@ -147,9 +147,7 @@ CUresult Process::evict_and_retry(Pager* pager, Bytes expected,
   return result;
 }
 
-void Process::freeze() const {
-  for (const auto& pager : pagers_) pager->freeze();
-}
+bool Process::freeze() const { return std::ranges::all_of(pagers_, &Pager::freeze); }
 
 void Process::shut_down() {
   exiting_ = true;

@@ -71,7 +71,7 @@ class Process {
                                               : result;
   }
 
-  void freeze() const;
+  bool freeze() const;  // see Pager
   void shut_down();
 
  private:

@@ -55,6 +55,7 @@ class Scheduler {
   // Between these two, no move is in progress and the threads leave every context alone.
   void pause(Lock& lock);
   void resume() { --pauses_; }
+  [[nodiscard]] bool is_paused() const { return pauses_ != 0; }
   // Runs `action` without the lock and in the tools' context, unless that is about to end.
   void visit(Lock& lock, const std::function<void()>& action);
   // Follows the card's free memory. False if the driver fails, as it does after a GPU fault.

@@ -62,9 +62,9 @@ $(BUILD)/tests/libchain%.so: tests/loading/chain.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) -DLINK=$* -shared $< -o $@ -Wl,-soname,$(@F) -ldl
 
-$(BUILD)/tests/libsmall_cgroup.so: tests/driver/preload/small_cgroup.cpp
+$(BUILD)/tests/libsmall_%.so: tests/driver/preload/small_%.cpp
 	@mkdir -p $(@D)
-	$(COMPILE) -shared $< -o $@
+	$(COMPILE) -shared $< -o $@ -ldl
 
 $(BUILD)/tests/libsignal_at_write.so: tests/driver/preload/signal_at_write.cpp
 	@mkdir -p $(@D)
@@ -92,10 +92,14 @@ $(BUILD)/tests/runtime_%: tests/driver/runtime_program.cu
 $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kernels.fatbin
 	$(LINK_TO_DRIVER)
 
+bench-programs: $(BUILD)/demo/codec_rate $(BUILD)/tests/library_kernels.fatbin
+$(BUILD)/demo/codec_rate: $(BUILD)/obj/scripts/codec/codec_rate.o | $(SIM)
+	$(LINK_TO_DRIVER)
+
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
 TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so \
-	libsignal_at_write.so)
+	libsmall_disk.so libsignal_at_write.so)
 sim-tests: all sanitized-tests $(TEST_AIDS) $(BUILD)/tests/subject $(BUILD)/tests/libprofiler.so
 gpu-tests: $(BUILD)/libspillway.so $(BUILD)/spillway $(TEST_AIDS) $(addprefix $(BUILD)/tests/,driver runtime_static runtime_shared)
 
