@@ -107,9 +107,9 @@ CUresult Admission::narrow(Lock& lock, const char* reason, bool& narrowed) {
   }
   if (is_possible && any_parked()) SPILLWAY_TRY(follow_pointers(lock, reason, narrowed));
   if (narrowed || !any_parked() || recall_.everything_fits()) return CUDA_SUCCESS;
-  return recall_.refuse(recall_.footprint(), std::string_view(reason) == kOpaqueBySetting
-                                                 ? "SPILLWAY_OVERLAP=off"
-                                                 : reason);
+  return recall_.refuse(state_.residency.total_bytes(), std::string_view(reason) == kOpaqueBySetting
+                                                            ? "SPILLWAY_OVERLAP=off"
+                                                            : reason);
 }
 
 // A scan marks what it finds as escaped, so this scans the arguments, the variables and every

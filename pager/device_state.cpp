@@ -172,19 +172,21 @@ Frame DeviceState::take_host_copy(const std::function<bool(const PageState&)>& w
   return std::exchange(table[*donor].host, {});
 }
 
+Frame DeviceState::take_any_copy(Bytes bytes) {
+  Lock lock(mutex);
+  const Frame plain =
+      take_host_copy([&](const PageState& it) { return bytes == 0 || it.bytes == bytes; });
+  lock.unlock();
+  return plain || parking == nullptr ? plain : parking->take_packed_copy(bytes);
+}
+
 CUresult DeviceState::take_host_frame(Bytes bytes, Frame& frame) {
-  const auto take_copy = [&](const std::function<bool(const PageState&)>& wanted) {
-    const std::lock_guard lock(mutex);
-    return take_host_copy(wanted);
-  };
   bool asked_others = false;
   while (!frame) {
     const CUresult result = frames.take(Tier::host, bytes, frame);
     if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
-    frame = take_copy([&](const PageState& it) { return it.bytes == bytes; });
-    if (!frame && parking != nullptr) frame = parking->take_packed_copy(bytes);
-    if (frame) break;
-    Frame other = take_copy([](const PageState&) { return true; });
+    if ((frame = take_any_copy(bytes))) break;
+    Frame other = take_any_copy(0);
     if (!other && (std::exchange(asked_others, true) || !services.host.await_relief(bytes))) {
       return result;
     }

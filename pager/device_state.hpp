@@ -76,6 +76,8 @@ struct DeviceState {
   Bytes lent = 0;              // to other processes, which would give it up
   bool admitting = true;       // otherwise work waits before the gate, for a share or a turn
   bool is_owed_pages = false;  // some are on the host because of other processes
+  bool needs_turns = false;    // its parked pages could not be mapped in its share
+  int hopeful_launches = 0;    // held ones that have yet to ask the other processes for room
   Clock::time_point last_admission;
 
   // Follows the card's free memory.
@@ -90,6 +92,10 @@ struct DeviceState {
   void set_budget(const std::optional<Occupancy>& occupancy);
   // After a change of the quota or the grant.
   void update_budget();
+  // Whether work that finds no room should wait for more of a shared card, and try again.
+  [[nodiscard]] bool may_get_more() const {
+    return !stopped && (hopeful_launches != 0 || !admitting || residency.promised != 0);
+  }
   // Whether all that it gave up is now to come back.
   [[nodiscard]] bool is_taking_back() const {
     return is_owed_pages && residency.host_bytes != 0 && residency.all_will_fit();
@@ -116,6 +122,8 @@ struct DeviceState {
 
   // Takes the host copy of some resident page that `wanted` accepts. Empty if there is none.
   Frame take_host_copy(const std::function<bool(const PageState&)>& wanted);
+  // The same or a compressed copy, of this size, or of any if that is zero. It takes the lock.
+  Frame take_any_copy(Bytes bytes);
   // Under RAM pressure, drops host copies until it succeeds. The lock must not be held.
   CUresult take_host_frame(Bytes bytes, Frame& frame);
 

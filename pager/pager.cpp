@@ -295,7 +295,7 @@ bool Pager::freeze() {
     return state_.parking != nullptr && parking_.recount().parked != 0;
   };
   if (any_parked() && !recall_.everything_fits()) {
-    recall_.refuse(recall_.footprint(), "a driver function that Spillway does not know");
+    recall_.refuse(state_.residency.total_bytes(), "a driver function that Spillway does not know");
     return false;
   }
   scheduler_.stop();

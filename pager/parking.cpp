@@ -139,7 +139,7 @@ bool Parking::take_ram(const Page& page, Bytes bytes, Frame& frame) {
 
 bool Parking::has_idle_ram(Bytes wanted) const {
   const HostAccount& host = state_.services.host;
-  Bytes idle = std::min(minus_or_zero(host.limit(), host.held()), host.obtainable());
+  Bytes idle = std::min(minus_or_zero(host.own_limit(), host.held()), host.obtainable());
   for (const auto& [bytes, count] : state_.frames.pooled_sizes(Tier::host)) idle += bytes * count;
   return idle >= wanted + state_.card.spare_host;
 }

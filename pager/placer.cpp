@@ -32,7 +32,9 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
       state_.recall != nullptr && bytes > device_room() &&
       state_.recall->promise(lock, bytes - round_down(device_room(), state_.card.page_bytes));
   const auto lacking = [&] {
-    return is_promised || bytes <= device_room() ? 0 : minus_or_zero(bytes, device_room() + host_room());
+    return is_promised || bytes <= device_room()
+               ? 0
+               : minus_or_zero(bytes, device_room() + host_room());
   };
   if (const Bytes missing = lacking()) share_.await_room_for(lock, bytes, missing);
   const bool fits = lacking() == 0;
@@ -171,7 +173,7 @@ Usage Placer::usage() {
 
 Bytes Placer::room_below() {
   const std::lock_guard lock(state_.mutex);
-  return host_room();
+  return room_below_device();
 }
 
 Bytes Placer::free_bytes() {

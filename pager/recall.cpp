@@ -80,12 +80,6 @@ Bytes Recall::most_mapped() {
   return std::max(residency.budget, residency.device_bytes) + ram_;
 }
 
-Bytes Recall::footprint() const {
-  const Residency& residency = state_.residency;
-  return residency.device_bytes + residency.host_bytes - residency.arriving_bytes -
-         residency.leaving_bytes;
-}
-
 CUresult Recall::bring(Lock& lock, PageId id, bool patient) {
   const Residency& residency = state_.residency;
   Vigil vigil(*this, patient);
@@ -256,6 +250,7 @@ void Recall::shrink(Lock& lock, PageId id) {
 }
 
 CUresult Recall::refuse(Bytes reached, const char* cause) {
+  if (state_.held_launches != 0 && state_.may_get_more()) return kNoRoomForReach;  // for now
   const Bytes room = most_mapped();
   const char* reason = cause != nullptr ? cause : "work in flight and shared pages hold the rest";
   state_.services.log.record(
@@ -326,7 +321,7 @@ void Recall::make_way_for_evictions(Lock& lock) {
   const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(40);
   const auto is_needed = [&] {
     return state_.services.settings.compress && residency.flights == 0 &&
-           residency.device_bytes - residency.leaving_bytes > residency.budget &&
+           residency.is_over_budget() &&
            residency.host_bytes + state_.card.page_bytes >
                residency.host_limit + residency.parking_room;
   };

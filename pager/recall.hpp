@@ -26,8 +26,7 @@ class Recall {
 
   // What can be mapped at one time.
   Bytes most_mapped();
-  [[nodiscard]] Bytes footprint() const;
-  bool everything_fits() { return footprint() <= most_mapped(); }
+  bool everything_fits() { return state_.residency.total_bytes() <= most_mapped(); }
   CUresult refuse(Bytes reached, const char* cause);
 
   // True if RAM cannot hold so many more bytes of pages, and the tiers below it will. Of those,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "pager/evidence.hpp"
+#include "pager/parking.hpp"
 #include "policy/party.hpp"
 
 namespace spillway {
@@ -16,6 +17,7 @@ constexpr auto kRoundWhileContested = 4ms;
 constexpr auto kUsualRound = 100ms;
 constexpr auto kOldestMeasurement = 1s;
 constexpr auto kLongestWaitForAnswer = 300ms;
+constexpr auto kLongestWaitForStuck = 60s;
 constexpr auto kShortestLoggedWait = 2ms;
 // A page belongs to the working set for so many seconds of progress after its last use.
 constexpr double kWorkingSetSeconds = 5;
@@ -33,7 +35,6 @@ Share::Share(DeviceState& state, Scheduler& scheduler) : state_(state), schedule
   claimant_.claim = {.process = services.identity.process,
                      .gpu = hash_text(state.card.uuid),
                      .party = services.identity.party,
-                     .always_turns = services.settings.turns == Turns::always,
                      .never_turns = services.settings.turns == Turns::never};
 }
 
@@ -68,13 +69,25 @@ void Share::await_room_for(Lock& lock, Bytes bytes, Bytes lacking) {
   refresh(lock);
   if (lacking > state_.lent) return;
   coming_ += bytes;
+  await_share(lock);
+  coming_ -= bytes;
+}
+
+bool Share::await_more(Lock& lock, Clock::time_point since) {
+  state_.needs_turns = true;
+  await_share(lock);
+  const auto owes = [](const Claim& other) { return other.stuck && other.held > other.guarantee; };
+  return std::ranges::any_of(others_, owes) &&
+         Clock::now() - std::max(since, state_.last_admission) < kLongestWaitForStuck;
+}
+
+void Share::await_share(Lock& lock) {
   ++waiting_;
   do {
     await_round(lock, kRoundWhileExpecting);
-  } while (!state_.stopped && (!state_.admitting || state_.residency.promised != 0));
+    admit(lock);
+  } while (!state_.stopped && state_.residency.promised != 0);
   --waiting_;
-  coming_ -= bytes;
-  last_busy_ = Clock::now();
 }
 
 void Share::await_round(Lock& lock, Clock::duration after) {
@@ -209,7 +222,8 @@ Claim Share::observe(Clock::time_point now) {
   claim.allocated = std::min<Bytes>(allocated_, kUnlimited);
   claim.unpaged = state_.unpaged_bytes;
   claim.pages = suspended_ ? 0 : residency.total_bytes() + coming_;
-  claim.working_set = minus_or_zero(claim.pages, cold_);
+  claim.working_set = minus_or_zero(claim.pages, state_.needs_turns ? 0 : cold_);
+  claim.always_turns = state_.needs_turns || state_.services.settings.turns == Turns::always;
   claim.held = state_.frames.held(Tier::device);
   claim.wanted_free = state_.extra_headroom;
   claim.joined = state_.services.identity.joined;
@@ -285,7 +299,10 @@ Clock::duration Share::pause() {
 
 Bytes Share::host_cache() {
   const std::lock_guard lock(state_.mutex);
-  return minus_or_zero(state_.frames.held(Tier::host), state_.residency.host_bytes);
+  const bool has_tiers = state_.parking != nullptr && !others_.empty();
+  const ParkedTotals parked = has_tiers ? state_.parking->recount() : ParkedTotals{};
+  return minus_or_zero(state_.frames.held(Tier::host) + parked.parked,
+                       state_.residency.host_bytes + parked.packed);
 }
 
 Bytes Share::drop_host_cache(Bytes wanted) {
@@ -295,9 +312,7 @@ Bytes Share::drop_host_cache(Bytes wanted) {
   scheduler_.visit(lock, [&] {
     state_.frames.trim(Tier::host, most);
     while (state_.frames.held(Tier::host) > most) {
-      Lock relock(state_.mutex);
-      Frame copy = state_.take_host_copy([](const PageState&) { return true; });
-      relock.unlock();
+      Frame copy = state_.take_any_copy(0);
       if (!copy) break;
       state_.frames.destroy(copy);
     }

@@ -21,6 +21,9 @@ class Share {
   void refresh(Lock& lock);
   // Waits while the others make room for `bytes` more, if they can give what is lacking.
   void await_room_for(Lock& lock, Bytes bytes, Bytes lacking);
+  [[nodiscard]] bool has_others() const { return !others_.empty(); }
+  // For work that cannot run in the share at hand. True if still more may come.
+  bool await_more(Lock& lock, Clock::time_point since);
   // By the rest of its group, as of the last round.
   [[nodiscard]] Bytes allocated_by_group() const;
 
@@ -56,6 +59,7 @@ class Share {
   [[nodiscard]] Bytes host_cache();
 
  private:
+  void await_share(Lock& lock);
   void await_round(Lock& lock, Clock::duration after = {});
   [[nodiscard]] double quiet_seconds(Clock::time_point now);
   void survey_pages(Clock::time_point now);

@@ -10,7 +10,7 @@ from .event_log import moved_bytes
 from .runner import Run
 from .scaling import Scaling
 from .scoring import Cell, Row, Score
-from .targets import Target, targets_in
+from .targets import Target
 
 
 def gib(count: int | None) -> str:
@@ -167,7 +167,13 @@ def failures_in(scores: list[Score], scalings: list[Scaling], codec: Codec | Non
 
 
 def as_json(
-    card: Card | None, settings: dict[str, str], scores: list[Score], scalings: list[Scaling], codec: Codec | None
+    card: Card | None,
+    settings: dict[str, str],
+    scores: list[Score],
+    scalings: list[Scaling],
+    codec: Codec | None,
+    targets: list[Target],
+    failures: list[str],
 ) -> str:
     runs = [
         asdict(run)
@@ -182,7 +188,7 @@ def as_json(
         "runs": runs,
         "allocations": [asdict(scaling) for scaling in scalings],
         "codec": codec.rates if codec else [],
-        "targets": [asdict(each) | {"met": each.is_met} for each in targets_in(scores, codec)],
-        "failures": failures_in(scores, scalings, codec),
+        "targets": [asdict(each) | {"met": each.is_met} for each in targets],
+        "failures": failures,
     }
     return json.dumps(report, indent=1) + "\n"

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
@@ -21,6 +21,7 @@ MEMORY_SAMPLES = 5
 class Sizes:
     server: Sequence[str] = (str(WORKLOAD_FOLDER / "llm.py"), "decode")
     trainer: Sequence[str] = (str(WORKLOAD_FOLDER / "train.py"),)
+    modules: Sequence[str] = ("torch", "transformers")
     card_for_servers: int = 20 * GIB
     card_for_trainers: int = 40 * GIB
     budgets: Sequence[int] = (8 * GIB, 12 * GIB, 4 * GIB)
@@ -29,9 +30,13 @@ class Sizes:
     settling_s: float = 8
     weighing_s: float = 45
 
-    @property
-    def card_needed(self) -> int:
-        return self.card_for_trainers + self.card_for_servers // 10
+    def free_bytes_needed(self, scenario: str) -> int:
+        """A pair of servers that fit take about as much as the trainers' card."""
+        has_pair = scenario.endswith(("trainers", "pair"))
+        return (self.card_for_trainers if has_pair else self.card_for_servers) * 21 // 20
+
+
+FULL_SIZES = Sizes()
 
 
 def median_step_s(steps: Sequence[Event]) -> float:
@@ -105,7 +110,9 @@ class Scenarios:
                 if not (missing := missing_bytes(events, step)):
                     raise ScenarioError(f"{server.log.stem}: a request fetched nothing")
                 costs.append((step["seconds"] - resident_s) * self.link_bytes_per_s / missing)
-        yield Target("three servers: median wake over the link's time", statistics.median(costs), 1.3)
+        yield Target(
+            "three servers: median wake over the link's time", statistics.median(costs), 1.3
+        )
         yield Target("three servers: slowest wake over the link's time", max(costs), 1.3)
 
     def trainers(self) -> Iterator[Target]:
@@ -202,3 +209,16 @@ SCENARIOS: dict[str, Callable[[Scenarios], Iterator[Target]]] = {
         Scenarios.pair,
     )
 }
+
+
+@dataclass
+class Outcome:
+    targets: list[Target] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+def measure(scenarios: Scenarios, name: str, outcome: Outcome) -> None:
+    try:
+        outcome.targets += SCENARIOS[name](scenarios)
+    except ScenarioError as error:
+        outcome.failures.append(f"{name}: {error}")

@@ -1,7 +1,8 @@
 """Runs another workload step by step, as its input says: paced.py SCRIPT [ARGUMENTS].
 
-An empty JSON object says that it is ready. A line with a number asks for so many steps, and `on` for
-steps until the next line. Each step prints its end on the monotonic clock, its length and its digest.
+An empty JSON object says that it is ready. A line with a number asks for so many steps, and `on`
+for steps until the next line. Each step prints its end on the monotonic clock, its length and its
+digest.
 """
 
 import hashlib

@@ -268,3 +268,19 @@ TEST_CASE("tenants: accounts follow the UUID, whatever number the GPU has", "[si
   CHECK(card.add(seeing("0")).ask(Order::take, 1) == 1);
   CHECK(card.add(seeing("1")).ask(Order::take, 1) == 0);
 }
+
+TEST_CASE("tenants: with a disk and little RAM, they are parked whole and take turns", "[alone]") {
+  const ScratchFolder disk;
+  SharedCard card;
+  // Each launch needs all of its pages mapped, which half of the card cannot hold.
+  const Variables variables = {
+      {"SPILLWAY_DISK", disk.root()}, {"SPILLWAY_HOST", "8M"}, {"SPILLWAY_OVERLAP", "off"}};
+  const std::array tenants{&card.add(variables), &card.add(variables)};
+  card.shrink_to(kCardPages);
+  for (Tenant* tenant : tenants) keep_busy_with(*tenant, kMostOfCard);
+  for (Tenant* tenant : tenants) CHECK(eventually([&] { return tenant->figure("turns") >= 3; }));
+  REQUIRE(tenants[0]->control("suspend").status == 0);
+  CHECK(eventually([&] { return tenants[0]->figure("disk_bytes") >= 28 * kMiB; }));
+  REQUIRE(tenants[0]->control("resume").status == 0);
+  for (Tenant* tenant : tenants) CHECK(tenant->finish().events("no_room") == 0);
+}

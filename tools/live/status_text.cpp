@@ -76,6 +76,11 @@ std::string remarks_on(const ProcessStatus& process) {
     return text + (process.note.empty() ? "\n" : " (" + process.note + ")\n");
   }
   if (!process.note.empty()) text += who + " is " + process.note + "\n";
+  if (process.figure("parked_bytes").value_or(0) > 0)
+    text += fmt::format("{} has {} compressed into {}, and {} on the disk\n", who,
+                        size_text(process.figure("compressed_bytes")),
+                        size_text(process.figure("compressed_ram_bytes")),
+                        size_text(process.figure("disk_bytes")));
   if (const auto left = process.figure("seconds_to_limit"))
     text += paint(Style::red,
                   fmt::format("{} is growing by {}, and will reach its limit of {} in {}", who,
