@@ -76,8 +76,6 @@ struct DeviceState {
   Bytes lent = 0;              // to other processes, which would give it up
   bool admitting = true;       // otherwise work waits before the gate, for a share or a turn
   bool is_owed_pages = false;  // some are on the host because of other processes
-  bool needs_turns = false;    // its parked pages could not be mapped in its share
-  int hopeful_launches = 0;    // held ones that have yet to ask the other processes for room
   Clock::time_point last_admission;
 
   // Follows the card's free memory.
@@ -92,10 +90,6 @@ struct DeviceState {
   void set_budget(const std::optional<Occupancy>& occupancy);
   // After a change of the quota or the grant.
   void update_budget();
-  // Whether work that finds no room should wait for more of a shared card, and try again.
-  [[nodiscard]] bool may_get_more() const {
-    return !stopped && (hopeful_launches != 0 || !admitting || residency.promised != 0);
-  }
   // Whether all that it gave up is now to come back.
   [[nodiscard]] bool is_taking_back() const {
     return is_owed_pages && residency.host_bytes != 0 && residency.all_will_fit();

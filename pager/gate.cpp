@@ -41,27 +41,18 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
   }
   ticket.entered = Clock::now();
   ++state_.held_launches;
-  const CUresult result = state_.parking != nullptr ? hold_until_room(lock, work, ticket.flight)
-                                                    : hold(lock, work, ticket.flight);
+  const auto attempt = [&] {
+    const CUresult result = hold(lock, work, ticket.flight);
+    if (result == kNoRoomForReach) state_.flights.release(ticket.flight, work.context);
+    return result;
+  };
+  const CUresult result =
+      state_.recall != nullptr ? state_.recall->with_larger_share(lock, attempt) : attempt();
   --state_.held_launches;
   last_release_ = Clock::now();
   const Clock::time_point stalled = std::max(ticket.entered, state_.last_admission);
   if (last_release_ - stalled > kShortestStall) note_stall(state_, work, stalled, last_release_);
   return result;
-}
-
-// Parked pages have to be mapped, and that can take more than the process's share.
-CUresult Gate::hold_until_room(Lock& lock, const Work& work, Flight& flight) {
-  const Clock::time_point start = Clock::now();
-  for (int hopeful = share_.has_others() ? 1 : 0;;
-       hopeful = share_.await_more(lock, start) ? 1 : 0) {
-    state_.hopeful_launches += hopeful;
-    const CUresult result = hold(lock, work, flight);
-    const bool tries_again = result == kNoRoomForReach && state_.may_get_more();
-    state_.hopeful_launches -= hopeful;
-    if (!tries_again) return result;
-    state_.flights.release(flight, work.context);
-  }
 }
 
 CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {

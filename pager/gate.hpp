@@ -41,7 +41,6 @@ class Gate {
   // Each waits for as long as that can help: for the pages to be fetched, or until `done`.
   void await_pages(Lock& lock, std::span<const PageId> pages);
   void await_moves(Lock& lock, std::span<const PageId> pages, const std::function<bool()>& done);
-  CUresult hold_until_room(Lock& lock, const Work& work, Flight& flight);
   CUresult hold(Lock& lock, const Work& work, Flight& flight);
   void drain_for_budget(Lock& lock);
   void await_pages_owed(Lock& lock, const Reach& reach, const Flight& flight);

@@ -89,9 +89,9 @@ class Pager {
   DeviceState state_;
   Scheduler scheduler_{state_};
   Parking parking_{state_};
-  Recall recall_{state_, scheduler_};
   Scanner scanner_{state_, scheduler_};
   Share share_{state_, scheduler_};
+  Recall recall_{state_, scheduler_, share_};
   Quotas quotas_{state_, scheduler_, share_};
   Gate gate_{state_, scheduler_, scanner_, share_};
   Placer placer_{state_, scheduler_, share_, quotas_};

@@ -60,7 +60,8 @@ class Recall::Vigil {
   Bytes claimed_ = 0;
 };
 
-Recall::Recall(DeviceState& state, Scheduler& scheduler) : state_(state), scheduler_(scheduler) {
+Recall::Recall(DeviceState& state, Scheduler& scheduler, Share& share)
+    : state_(state), scheduler_(scheduler), share_(share) {
   if (state.parking != nullptr) state.recall = this;
 }
 
@@ -250,8 +251,12 @@ void Recall::shrink(Lock& lock, PageId id) {
 }
 
 CUresult Recall::refuse(Bytes reached, const char* cause) {
-  if (state_.held_launches != 0 && state_.may_get_more()) return kNoRoomForReach;  // for now
   const Bytes room = most_mapped();
+  const Bytes more = share_.more_to_be_had();
+  // Leaving the set asks for another attempt.
+  if (more != 0 && reached <= room + more && hopeful_.erase(std::this_thread::get_id()) != 0) {
+    return kNoRoomForReach;
+  }
   const char* reason = cause != nullptr ? cause : "work in flight and shared pages hold the rest";
   state_.services.log.record(
       "no_room", {{"reached_bytes", reached}, {"room_bytes", room}, {"reason", reason}});
@@ -265,6 +270,17 @@ CUresult Recall::refuse(Bytes reached, const char* cause) {
       "lost; raise SPILLWAY_VRAM or SPILLWAY_HOST",
       state_.card.device, need, format_bytes(room)));
   return kNoRoomForReach;
+}
+
+CUresult Recall::with_larger_share(Lock& lock, const std::function<CUresult()>& attempt) {
+  const Clock::time_point start = Clock::now();
+  while (Clock::now() - std::max(start, state_.last_admission) < std::chrono::seconds(60)) {
+    hopeful_.insert(std::this_thread::get_id());
+    const CUresult result = attempt();
+    if (hopeful_.erase(std::this_thread::get_id()) != 0 || result != kNoRoomForReach) return result;
+    share_.await_turn(lock);
+  }
+  return attempt();
 }
 
 bool Recall::promise(Lock& lock, Bytes bytes, Bytes refused) {

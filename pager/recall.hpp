@@ -4,9 +4,10 @@
 
 #include <mutex>
 #include <set>
+#include <thread>
 
 #include "pager/parking.hpp"
-#include "pager/scheduler.hpp"
+#include "pager/share.hpp"
 
 namespace spillway {
 
@@ -16,7 +17,7 @@ inline constexpr auto kNoRoomForReach = static_cast<CUresult>(CUDA_ERROR_UNKNOWN
 
 class Recall {
  public:
-  Recall(DeviceState& state, Scheduler& scheduler);
+  Recall(DeviceState& state, Scheduler& scheduler, Share& share);
 
   // Makes the page usable. The caller keeps it from being parked again. One that is not patient
   // fails, in silence, where it would have to wait for other work.
@@ -28,6 +29,8 @@ class Recall {
   Bytes most_mapped();
   bool everything_fits() { return state_.residency.total_bytes() <= most_mapped(); }
   CUresult refuse(Bytes reached, const char* cause);
+  // Repeats an attempt that finds no room, for as long as other processes may yet make some.
+  CUresult with_larger_share(Lock& lock, const std::function<CUresult()>& attempt);
 
   // True if RAM cannot hold so many more bytes of pages, and the tiers below it will. Of those,
   // `refused` have already failed to get frames.
@@ -52,10 +55,12 @@ class Recall {
 
   DeviceState& state_;
   Scheduler& scheduler_;
+  Share& share_;
   std::mutex turn_;  // before the state's lock
   Bytes ram_ = 0;    // as last measured, which takes longer than a launch
   Clock::time_point ram_measured_;
   std::string refusal_;
+  std::set<std::thread::id> hopeful_;  // in an attempt that would be repeated
   bool told_of_refusal_ = false;
 };
 

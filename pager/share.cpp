@@ -1,6 +1,7 @@
 #include "pager/share.hpp"
 
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "pager/evidence.hpp"
@@ -17,7 +18,7 @@ constexpr auto kRoundWhileContested = 4ms;
 constexpr auto kUsualRound = 100ms;
 constexpr auto kOldestMeasurement = 1s;
 constexpr auto kLongestWaitForAnswer = 300ms;
-constexpr auto kLongestWaitForStuck = 60s;
+constexpr auto kLongestExit = 5s;
 constexpr auto kShortestLoggedWait = 2ms;
 // A page belongs to the working set for so many seconds of progress after its last use.
 constexpr double kWorkingSetSeconds = 5;
@@ -73,12 +74,18 @@ void Share::await_room_for(Lock& lock, Bytes bytes, Bytes lacking) {
   coming_ -= bytes;
 }
 
-bool Share::await_more(Lock& lock, Clock::time_point since) {
-  state_.needs_turns = true;
+Bytes Share::more_to_be_had() const {
+  if (others_.empty() && departed_ == 0) return 0;
+  const auto [capacity, taken] = others_promises();
+  const Bytes cap = minus_or_zero(state_.quota.vram.value_or(kUnlimited), state_.unpaged_bytes);
+  return minus_or_zero(
+      round_down(std::min(minus_or_zero(capacity + departed_, taken), cap), kGranule),
+      state_.residency.budget);
+}
+
+void Share::await_turn(Lock& lock) {
+  needs_turns_ = true;
   await_share(lock);
-  const auto owes = [](const Claim& other) { return other.stuck && other.held > other.guarantee; };
-  return std::ranges::any_of(others_, owes) &&
-         Clock::now() - std::max(since, state_.last_admission) < kLongestWaitForStuck;
 }
 
 void Share::await_share(Lock& lock) {
@@ -155,7 +162,10 @@ Standing Share::standing() {
 
 std::optional<Share::Promises> Share::promises() {
   const std::lock_guard lock(state_.mutex);
-  if (!state_.tools) return std::nullopt;
+  return state_.tools ? std::optional(others_promises()) : std::nullopt;
+}
+
+Share::Promises Share::others_promises() const {
   Promises found{minus_or_zero(state_.within_reach + held_by(others_), state_.card.headroom), 0};
   for (const auto& [key, party] : parties_of(others_)) {
     if (key == claimant_.claim.party) continue;
@@ -222,8 +232,8 @@ Claim Share::observe(Clock::time_point now) {
   claim.allocated = std::min<Bytes>(allocated_, kUnlimited);
   claim.unpaged = state_.unpaged_bytes;
   claim.pages = suspended_ ? 0 : residency.total_bytes() + coming_;
-  claim.working_set = minus_or_zero(claim.pages, state_.needs_turns ? 0 : cold_);
-  claim.always_turns = state_.needs_turns || state_.services.settings.turns == Turns::always;
+  claim.working_set = minus_or_zero(claim.pages, needs_turns_ ? 0 : cold_);
+  claim.always_turns = needs_turns_ || state_.services.settings.turns == Turns::always;
   claim.held = state_.frames.held(Tier::device);
   claim.wanted_free = state_.extra_headroom;
   claim.joined = state_.services.identity.joined;
@@ -255,8 +265,14 @@ bool Share::follow_card(Lock& lock, bool others_changed) {
 
 Claim Share::decide(std::vector<Claim> others) {
   Lock lock(state_.mutex);
-  const bool others_changed =
-      others.size() != others_.size() || held_by(others) != held_by(others_);
+  const auto sizes = [](const Claim& it) { return std::tuple(it.held, it.pages, it.wanted_free); };
+  const bool others_changed = !std::ranges::equal(others, others_, {}, sizes, sizes);
+  if (others.size() < others_.size()) {
+    departed_ += minus_or_zero(held_by(others_), held_by(others));
+    last_departure_ = last_round_;
+  } else if (last_round_ - last_departure_ > kLongestExit) {
+    departed_ = 0;
+  }
   others_ = std::move(others);
   state_.lent = 0;
   for (const Claim& other : others_) {

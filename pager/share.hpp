@@ -21,9 +21,10 @@ class Share {
   void refresh(Lock& lock);
   // Waits while the others make room for `bytes` more, if they can give what is lacking.
   void await_room_for(Lock& lock, Bytes bytes, Bytes lacking);
-  [[nodiscard]] bool has_others() const { return !others_.empty(); }
-  // For work that cannot run in the share at hand. True if still more may come.
-  bool await_more(Lock& lock, Clock::time_point since);
+  // By how much its budget would grow if other paged processes gave up all that they can.
+  [[nodiscard]] Bytes more_to_be_had() const;
+  // For work that cannot run in the share at hand. The process takes turns from now on.
+  void await_turn(Lock& lock);
   // By the rest of its group, as of the last round.
   [[nodiscard]] Bytes allocated_by_group() const;
 
@@ -59,6 +60,7 @@ class Share {
   [[nodiscard]] Bytes host_cache();
 
  private:
+  [[nodiscard]] Promises others_promises() const;
   void await_share(Lock& lock);
   void await_round(Lock& lock, Clock::duration after = {});
   [[nodiscard]] double quiet_seconds(Clock::time_point now);
@@ -75,10 +77,12 @@ class Share {
   Claimant claimant_;
   std::vector<Claim> others_;
   bool suspended_ = false;
+  bool needs_turns_ = false;
   bool card_failed_ = false;
   int waiting_ = 0;
   Bytes coming_ = 0;
   Bytes cold_ = 0;
+  Bytes departed_ = 0;     // held by processes that have just ended, and not free yet perhaps
   bool has_work_ = false;  // that it submitted, and that may still be in flight
   std::uint64_t launches_ = 0;
   std::uint32_t flights_ = 0;
@@ -87,6 +91,7 @@ class Share {
   Clock::time_point last_round_ = Clock::now();
   Clock::time_point last_busy_;
   Clock::time_point surveyed_;
+  Clock::time_point last_departure_;
   Clock::time_point measured_;
 };
 

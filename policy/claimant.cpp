@@ -1,5 +1,6 @@
 #include "policy/claimant.hpp"
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -67,14 +68,15 @@ void Claimant::follow_debt(const Observation& now) {
   claim.yielding = owes && !claim.stuck;
 }
 
-// A claim lags behind its frames, so a reading counts only while the others hold still.
+// A claim lags behind its frames, so under pressure a reading counts only while the others hold
+// still.
 void Claimant::follow_capacity(std::span<const Claim> others, Bytes within_reach) {
   Bytes held = 0;
   for (const Claim& other : others) held += other.held;
   if (std::exchange(others_held_, held) != held) others_changed_at_ = now_;
   const bool came_or_went = std::exchange(others_, others.size()) != others.size();
-  if (!capacity_ || came_or_went || held == 0 || now_ - others_changed_at_ > kUntilSteady ||
-      now_ - capacity_read_at_ > kOldestCapacity) {
+  if (phase_ == Phase::free || came_or_went || held == 0 ||
+      now_ - others_changed_at_ > kUntilSteady || now_ - capacity_read_at_ > kOldestCapacity) {
     capacity_ = within_reach + held;
     capacity_read_at_ = now_;
   }
@@ -97,7 +99,7 @@ Grant Claimant::decide(std::span<const Claim> others, Bytes within_reach, Bytes 
   std::vector<Claim> claims{claim};
   claims.insert(claims.end(), others.begin(), others.end());
   claims.front().stuck = false;  // it keeps trying
-  Bytes capacity = minus_or_zero(*capacity_, headroom);
+  Bytes capacity = minus_or_zero(capacity_, headroom);
   for (const Claim& each : claims) capacity = minus_or_zero(capacity, each.wanted_free);
 
   TurnOrder order = order_turns(claims, capacity);

@@ -2,7 +2,6 @@
 // decides from the others' claims what it may do until the next. It has no clock and no CUDA.
 #pragma once
 
-#include <optional>
 #include <span>
 
 #include "policy/claim.hpp"
@@ -66,7 +65,7 @@ class Claimant {
   bool fetching_ = false;
   bool withheld_ = false;
 
-  std::optional<Bytes> capacity_;
+  Bytes capacity_ = 0;
   double capacity_read_at_ = 0;
   Bytes others_held_ = 0;
   std::size_t others_ = 0;

@@ -24,13 +24,13 @@ def run_step(step: Callable[[], bytes]) -> None:
     print(json.dumps({"end": end, "seconds": end - start, "digest": digest}), flush=True)
 
 
-def measure_on_request(_name: str, step: Callable[[], bytes], _steps: int, **_: object) -> None:
+def measure_on_request(name: str, step: Callable[[], bytes], steps: int, **facts: object) -> None:
     print("{}", flush=True)
     # Unbuffered, or select would miss a line that has been read ahead.
     with open(0, "rb", buffering=0, closefd=False) as requests:
         for line in requests:
             if line.strip() != b"on":
-                for _step in range(int(line)):
+                for _ in range(int(line)):
                     run_step(step)
                 continue
             while not select.select([requests], [], [], 0)[0]:
