@@ -30,14 +30,16 @@ bool Admission::can_narrow() const {
       work_.opaque != nullptr && std::string_view(work_.opaque) == kOpaqueBySetting;
   if (work_.kernel == 0) return work_.opaque == nullptr || by_setting;
   if (!work_.arguments_were_read || state_.services.settings.overlap == Overlap::off) return false;
-  if (!state_.tools || state_.tools->context != work_.context) return false;
-  if (!std::ranges::all_of(arguments(), &Region::whole)) return false;
-  // The CPU can change unpaged memory after a scan, and a pool takes long to scan.
+  return state_.tools && state_.tools->context == work_.context;
+}
+
+// The CPU can change unpaged memory after a scan, and a pool takes long to scan.
+bool Admission::is_better_not_narrowed() const {
   const auto is_pool = [&](const Region* region) {
     return region->is_pool(state_.residency.budget);
   };
-  const bool is_last_resort = !work_.unpaged.empty() || std::ranges::any_of(arguments(), is_pool);
-  return !is_last_resort || !recall_.everything_fits();
+  return (!work_.unpaged.empty() || std::ranges::any_of(arguments(), is_pool)) &&
+         recall_.everything_fits();
 }
 
 void Admission::pin_whole(const Region& region) {
@@ -82,8 +84,18 @@ CUresult Admission::bring_back(Lock& lock, bool opaque) {
   const char* cause = work_.kernel != 0 && state_.residency.any_escaped
                           ? "its arguments, and allocations whose addresses are stored in memory"
                           : "its arguments";
+  return bring_in_turn(lock, cause, false);
+}
+
+CUresult Admission::bring_in_turn(Lock& lock, const char* cause, bool may_have_scanned) {
   if (const CUresult result = bring_reached(lock, cause, false); result != kNoRoomForReach) {
     return result;
+  }
+  // A scan that was given up still needs the pins. An empty one ends only after it.
+  const Clock::time_point deadline = Clock::now() + kLongestWaitForScan;
+  while (may_have_scanned && scanner_.scan(lock, work_, {}) != nullptr) {
+    if (state_.stopped || Clock::now() > deadline) return bring_reached(lock, cause, true);
+    state_.changed.wait_for(lock, std::chrono::milliseconds(1));
   }
   --state_.residency.flights;
   for (const PageId id : flight_.pages) --state_.residency.pages[id].pins;
@@ -103,7 +115,14 @@ CUresult Admission::narrow(Lock& lock, const char* reason, bool& narrowed) {
   if (is_possible && work_.kernel == 0) {
     for (const Region* region : arguments()) pin_whole(*region);
     narrowed = true;
-    return bring_reached(lock, reason, true);
+    return bring_in_turn(lock, reason, false);
+  }
+  if (is_possible && is_better_not_narrowed()) {
+    // Other threads may allocate meanwhile, so a scan remains to fall back on.
+    const std::set<PageId> unusable = state_.table.unusable();
+    for (const PageId id : unusable) {
+      if (recall_.bring(lock, id, false) != CUDA_SUCCESS) break;
+    }
   }
   if (is_possible && any_parked()) SPILLWAY_TRY(follow_pointers(lock, reason, narrowed));
   if (narrowed || !any_parked() || recall_.everything_fits()) return CUDA_SUCCESS;
@@ -138,40 +157,71 @@ CUresult Admission::follow_pointers(Lock& lock, const char* reason, bool& narrow
       due.push_back(&region);
     });
     if (due.empty()) break;
-    if (!std::ranges::all_of(due, &Region::whole)) return CUDA_SUCCESS;
-    for (const Region* region : due) pin_whole(*region);
-    SPILLWAY_TRY(bring_reached(lock, reason, true));
-    if (!scan(lock, due)) return CUDA_SUCCESS;
-    due.clear();
+    const auto count = static_cast<std::ptrdiff_t>(std::min(due.size(), GpuTools::kScanFlags));
+    bool scanned = false;
+    SPILLWAY_TRY(scan(lock, {due.end() - count, due.end()}, reason, scanned));
+    if (!scanned) return CUDA_SUCCESS;
+    due.erase(due.end() - count, due.end());
   }
   ++state_.statistics.narrowed_launches;
   narrowed = true;
   return CUDA_SUCCESS;
 }
 
-bool Admission::scan(Lock& lock, std::span<Region* const> regions) {
-  const Clock::time_point deadline = Clock::now() + kLongestWaitForScan;
-  while (!regions.empty()) {
-    const auto batch = regions.first(std::min(regions.size(), GpuTools::kScanFlags));
-    // A table that is empty today stays a table.
-    std::vector<Region*> tables;
-    for (Region* region : batch) {
-      if (region->stored.seen_by(work_.kernel).value_or(false)) tables.push_back(region);
+// The program can map more into a reservation whenever the lock is let go.
+CUresult Admission::bring_whole(Lock& lock, std::span<Region* const> regions, const char* reason) {
+  std::set<PageId> pinned(flight_.pages.begin(), flight_.pages.end());
+  const auto is_ready = [&](const Region* region) {
+    return std::ranges::all_of(region->pages, [&](PageId id) {
+      return pinned.contains(id) && !state_.table.unusable().contains(id);
+    });
+  };
+  while (!std::ranges::all_of(regions, is_ready)) {
+    for (const Region* region : regions) pin_whole(*region);
+    pinned.insert(flight_.pages.begin(), flight_.pages.end());
+    SPILLWAY_TRY(bring_in_turn(lock, reason, true));
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult Admission::scan(Lock& lock, const std::vector<Region*>& regions, const char* reason,
+                         bool& scanned) {
+  // Until this ends, a scan may be waiting in the stream, and no piece must be unmapped under it.
+  struct Notice {
+    explicit Notice(const std::vector<Region*>& read) : regions(read) {
+      for (Region* region : regions) region->scans_of_pieces.insert(began);
     }
-    const char* found = scanner_.scan(lock, work_, {.unscanned = {batch.begin(), batch.end()}});
+    Notice(const Notice&) = delete;
+    Notice& operator=(const Notice&) = delete;
+    ~Notice() {
+      for (Region* region : regions) {
+        auto& scans = region->scans_of_pieces;
+        if (const auto own = scans.find(began); own != scans.end()) scans.erase(own);
+      }
+    }
+
+    const std::vector<Region*>& regions;
+    const Clock::time_point began = Clock::now();
+  };
+  const Notice notice(regions);
+  const Clock::time_point deadline = Clock::now() + kLongestWaitForScan;
+  while (true) {
+    SPILLWAY_TRY(bring_whole(lock, regions, reason));
+    // A table that is empty today stays a table.
+    std::vector<Region*> tables = regions;
+    std::erase_if(tables, [&](const Region* region) {
+      return !region->stored.seen_by(work_.kernel).value_or(false);
+    });
+    const char* found = scanner_.scan(lock, work_, {.unscanned = regions});
     for (Region* table : tables) {
       table->stored.scanned(work_.kernel, {work_.context, work_.stream}, true);
     }
-    if (found == nullptr || std::string_view(found) == kLeadsToPointers) {
-      regions = regions.subspan(batch.size());
-    } else if (state_.stopped || Clock::now() > deadline || recall_.everything_fits()) {
-      return false;
-    } else {
-      state_.changed.wait_for(lock, std::chrono::milliseconds(1));
-      if (!std::ranges::all_of(regions, &Region::whole)) return false;
-    }
+    scanned = found == nullptr || std::string_view(found) == kLeadsToPointers;
+    const bool can_do_without =
+        std::ranges::all_of(regions, &Region::whole) && recall_.everything_fits();
+    if (scanned || can_do_without || state_.stopped || Clock::now() > deadline) return CUDA_SUCCESS;
+    state_.changed.wait_for(lock, std::chrono::milliseconds(1));
   }
-  return true;
 }
 
 }  // namespace spillway

@@ -23,11 +23,15 @@ class Admission {
  private:
   [[nodiscard]] std::span<Region* const> arguments() const;
   [[nodiscard]] bool can_narrow() const;
+  [[nodiscard]] bool is_better_not_narrowed() const;
   void pin_whole(const Region& region);
   [[nodiscard]] std::vector<PageId> reached() const;
   CUresult bring_reached(Lock& lock, const char* cause, bool patient);
+  // If there is no room at once, lets go of the pins until it is this launch's turn to wait.
+  CUresult bring_in_turn(Lock& lock, const char* cause, bool may_have_scanned);
   CUresult follow_pointers(Lock& lock, const char* reason, bool& narrowed);
-  bool scan(Lock& lock, std::span<Region* const> regions);
+  CUresult bring_whole(Lock& lock, std::span<Region* const> regions, const char* reason);
+  CUresult scan(Lock& lock, const std::vector<Region*>& regions, const char* reason, bool& scanned);
 
   DeviceState& state_;
   Recall& recall_;

@@ -39,10 +39,12 @@ class Recall::Vigil {
     scheduler_.advance();
     if (!scheduler_.is_moving()) {
       if (!patient_) return false;
-      // The work in flight may be waiting for this very call. One flight is the caller's own.
-      const bool others_work = state_.flights.any_tracked() || state_.residency.flights > 1;
+      if (!queued_) start_ = Clock::now();
+      // The work in flight may be waiting for this very call. One launch is the caller's own.
+      const bool others_work =
+          state_.flights.any_tracked() || state_.residency.flights > 1 || state_.held_launches > 1;
       const Clock::duration stuck = Clock::now() - std::max(start_, scheduler_.last_progress());
-      if (stuck > (others_work ? 60s : 250ms)) return false;
+      if (stuck > (others_work ? 60s : 1s)) return false;
       if (!std::exchange(queued_, true)) scheduler_.add(demand_);  // new work queues behind it
     }
     state_.changed.wait_for(lock, 1ms);
@@ -53,7 +55,7 @@ class Recall::Vigil {
   DeviceState& state_;
   Scheduler& scheduler_;
   const bool patient_;
-  const Clock::time_point start_ = Clock::now();
+  Clock::time_point start_;
   const std::uint64_t failed_moves_ = state_.statistics.failed_moves;
   const Demand demand_;
   bool queued_ = false;
@@ -125,7 +127,7 @@ CUresult Recall::bring(Lock& lock, PageId id, bool patient) {
 }
 
 // With RAM full of plain pages and no disk, not even one of those could be compressed any more.
-bool Recall::may_take_ram(PageId id) {
+bool Recall::may_take_ram(PageId id) const {
   Parking& parking = *state_.parking;
   const Residency& residency = state_.residency;
   const Bytes limit = parking.ram_limit();

@@ -44,7 +44,7 @@ class Recall {
   using Tried = std::set<PageId>;
 
   [[nodiscard]] bool can_work() const;
-  bool may_take_ram(PageId id);
+  [[nodiscard]] bool may_take_ram(PageId id) const;
   CUresult unpark(Lock& lock, PageId id, Tier to);
   // False if no page in RAM is left to try. A new one is plain, and has never failed to shrink.
   bool free_some_ram(Lock& lock, Tried& tried, bool only_new = false);

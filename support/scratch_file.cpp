@@ -67,7 +67,7 @@ int ScratchFile::grow_by_writing(Bytes from, Bytes to) {
   return settle();
 }
 
-int ScratchFile::truncate(Bytes bytes) {
+int ScratchFile::truncate(Bytes bytes) const {
   return ::ftruncate(descriptor(), static_cast<off_t>(bytes)) == 0 ? 0 : errno;
 }
 

@@ -27,7 +27,7 @@ class ScratchFile {
 
   // Makes sure of space on the disk for the bytes between the two sizes.
   int grow(Bytes from, Bytes to);
-  int truncate(Bytes bytes);
+  int truncate(Bytes bytes) const;
 
   // All of it or an error. The end of the file is ENODATA.
   int transfer(Request request);

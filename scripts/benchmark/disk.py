@@ -28,7 +28,9 @@ def read_rate(folder: Path, file_bytes: int) -> float:
 
         def read_share(reader: int) -> int:
             with mmap.mmap(-1, REQUEST_BYTES) as aligned:
-                return sum(os.preadv(file.fileno(), [aligned], at) for at in offsets[reader::READERS])
+                return sum(
+                    os.preadv(file.fileno(), [aligned], at) for at in offsets[reader::READERS]
+                )
 
         started = time.perf_counter()
         with ThreadPoolExecutor(READERS) as readers:

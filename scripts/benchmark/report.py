@@ -167,7 +167,11 @@ def failures_in(scores: list[Score], scalings: list[Scaling], codec: Codec | Non
 
 
 def as_json(
-    card: Card | None, settings: dict[str, str], scores: list[Score], scalings: list[Scaling], codec: Codec | None
+    card: Card | None,
+    settings: dict[str, str],
+    scores: list[Score],
+    scalings: list[Scaling],
+    codec: Codec | None,
 ) -> str:
     runs = [
         asdict(run)

@@ -16,7 +16,15 @@ from . import disk
 from .card import last_line
 from .catalog import GIB, Mode, Plan
 from .device_memory import DevicePeak, MemorySource, PeakSampler
-from .event_log import Event, Inflow, inflow_before, parse_object, peak_allocated_until, read_events, summary_of
+from .event_log import (
+    Event,
+    Inflow,
+    inflow_before,
+    parse_object,
+    peak_allocated_until,
+    read_events,
+    summary_of,
+)
 
 SAMPLE_PERIOD_S = 0.25
 # The share of the budget that accelerate may fill with weights; activations need the rest.

@@ -311,7 +311,7 @@ PROGRAM(spoil_the_disk) {
   const Gpu gpu;
   const auto kind =
       std::getenv("SPILLWAY_COMPRESS") != nullptr ? samples::Kind::bf16 : samples::Kind::noise;
-  const Arrays arrays = pages_of(gpu, 13, kind, 2 * kMiB);
+  const Arrays arrays = pages_of(gpu, 13, kind, kMiB + 64 * kKiB);
   read_all(arrays);
   const std::string file = "/proc/self/fd/" + std::to_string(disk_file());
   const std::string intact = contents_of(file);
@@ -323,7 +323,7 @@ PROGRAM(spoil_the_disk) {
   if (argument == "cut") std::filesystem::resize_file(file, 0);
   if (argument == "flip") put(spoilt);
 
-  std::vector<std::uint32_t> read(2 * kMiB / 4);
+  std::vector<std::uint32_t> read(arrays.each[0].words());
   int failures = 0;
   for (const Array& array : arrays.each) {
     const CUresult result = cuMemcpyDtoH(read.data(), array.address, array.bytes());
@@ -512,7 +512,7 @@ PROGRAM(share_parked_memory) {
   CUmemGenericAllocationHandle handle = 0;
   CUdeviceptr mapped = 0;
   MUST(cuMemCreate(&handle, 4 * kMiB, &properties, 0));
-  MUST(cuMemAddressReserve(&mapped, 4 * kMiB, 0, 0, 0));
+  MUST(cuMemAddressReserve(&mapped, 8 * kMiB, 0, 0, 0));  // its kernels are opaque
   MUST(cuMemMap(mapped, 4 * kMiB, 0, handle, 0));
   MUST(cuMemSetAccess(mapped, 4 * kMiB, &access, 1));
   Arrays shared = pages_of(gpu, 1, samples::Kind::bf16);
@@ -520,6 +520,8 @@ PROGRAM(share_parked_memory) {
     shared.each.push_back(page_of(gpu, samples::Kind::bf16, 256 * kKiB, mapped + at));
   }
   const Arrays others = pages_of(gpu, kBeyondRam, samples::Kind::noise, kTouchedBytes);
+  read_all(others);
+  shared.step(1);
   read_all(others);
 
   int exported = -1;
@@ -532,7 +534,7 @@ PROGRAM(share_parked_memory) {
   others.verify();
 }
 
-TEST_CASE("tiers: parked memory can be exported, and held in place") {
+TEST_CASE("tiers: parked memory can be mapped in pieces, exported, and held in place") {
   const ScratchFolder folder;
   check_all(in_disk_modes(tight(share_parked_memory), folder), used_the_disk);
 }
