@@ -6,6 +6,7 @@
 namespace spillway {
 namespace {
 
+constexpr auto kUsualWaitForScan = std::chrono::seconds(2);
 constexpr auto kLongestWaitForScan = std::chrono::seconds(60);
 
 }  // namespace
@@ -124,8 +125,18 @@ CUresult Admission::narrow(Lock& lock, const char* reason, bool& narrowed) {
       if (recall_.bring(lock, id, false) != CUDA_SUCCESS) break;
     }
   }
-  if (is_possible && any_parked()) SPILLWAY_TRY(follow_pointers(lock, reason, narrowed));
-  if (narrowed || !any_parked() || recall_.everything_fits()) return CUDA_SUCCESS;
+  if (!any_parked()) {
+    // A move under way may yet park a page. Those of later allocations are not this work's.
+    ++state_.residency.opaque_flights;
+    state_.changed.wait(lock, [&] {
+      return std::ranges::none_of(state_.table.unusable(),
+                                  [&](PageId id) { return state_.residency.pages[id].moving; });
+    });
+    --state_.residency.opaque_flights;
+    narrowed = !any_parked();
+  }
+  if (is_possible && !narrowed) SPILLWAY_TRY(follow_pointers(lock, reason, narrowed));
+  if (narrowed || recall_.everything_fits()) return CUDA_SUCCESS;
   return recall_.refuse(recall_.footprint(), std::string_view(reason) == kOpaqueBySetting
                                                  ? "SPILLWAY_OVERLAP=off"
                                                  : reason);
@@ -204,7 +215,6 @@ CUresult Admission::scan(Lock& lock, const std::vector<Region*>& regions, const 
     const Clock::time_point began = Clock::now();
   };
   const Notice notice(regions);
-  const Clock::time_point deadline = Clock::now() + kLongestWaitForScan;
   while (true) {
     SPILLWAY_TRY(bring_whole(lock, regions, reason));
     // A table that is empty today stays a table.
@@ -217,9 +227,13 @@ CUresult Admission::scan(Lock& lock, const std::vector<Region*>& regions, const 
       table->stored.scanned(work_.kernel, {work_.context, work_.stream}, true);
     }
     scanned = found == nullptr || std::string_view(found) == kLeadsToPointers;
-    const bool can_do_without =
-        std::ranges::all_of(regions, &Region::whole) && recall_.everything_fits();
-    if (scanned || can_do_without || state_.stopped || Clock::now() > deadline) return CUDA_SUCCESS;
+    const Clock::duration waited = Clock::now() - notice.began;
+    if (scanned || state_.stopped || waited > kLongestWaitForScan) return CUDA_SUCCESS;
+    // The work before it may be waiting for this launch, which can then reach everything instead.
+    if (waited > kUsualWaitForScan && std::ranges::all_of(regions, &Region::whole) &&
+        recall_.everything_fits()) {
+      return CUDA_SUCCESS;
+    }
     state_.changed.wait_for(lock, std::chrono::milliseconds(1));
   }
 }

@@ -78,8 +78,7 @@ Bytes Recall::most_mapped() {
     ram_ = state_.parking->ram_limit();
     ram_measured_ = now;
   }
-  const Residency& residency = state_.residency;
-  return std::max(residency.budget, residency.device_bytes) + ram_;
+  return std::max(state_.residency.budget, state_.frames.held(Tier::device)) + ram_;
 }
 
 Bytes Recall::footprint() const {
