@@ -75,12 +75,11 @@ void Share::await_room_for(Lock& lock, Bytes bytes, Bytes lacking) {
 }
 
 Bytes Share::more_to_be_had() const {
-  if (others_.empty() && departed_ == 0) return 0;
-  const auto [capacity, taken] = others_promises();
-  const Bytes cap = minus_or_zero(state_.quota.vram.value_or(kUnlimited), state_.unpaged_bytes);
-  return minus_or_zero(
-      round_down(std::min(minus_or_zero(capacity + departed_, taken), cap), kGranule),
-      state_.residency.budget);
+  // One that has ended takes a while to free its memory.
+  if (Clock::now() - last_company_ > kLongestExit) return 0;
+  const Bytes cap =
+      minus_or_zero(state_.quota.vram.value_or(state_.card.total), state_.unpaged_bytes);
+  return minus_or_zero(round_down(cap, kGranule), state_.residency.budget);
 }
 
 void Share::await_turn(Lock& lock) {
@@ -162,10 +161,7 @@ Standing Share::standing() {
 
 std::optional<Share::Promises> Share::promises() {
   const std::lock_guard lock(state_.mutex);
-  return state_.tools ? std::optional(others_promises()) : std::nullopt;
-}
-
-Share::Promises Share::others_promises() const {
+  if (!state_.tools) return std::nullopt;
   Promises found{minus_or_zero(state_.within_reach + held_by(others_), state_.card.headroom), 0};
   for (const auto& [key, party] : parties_of(others_)) {
     if (key == claimant_.claim.party) continue;
@@ -267,12 +263,7 @@ Claim Share::decide(std::vector<Claim> others) {
   Lock lock(state_.mutex);
   const auto sizes = [](const Claim& it) { return std::tuple(it.held, it.pages, it.wanted_free); };
   const bool others_changed = !std::ranges::equal(others, others_, {}, sizes, sizes);
-  if (others.size() < others_.size()) {
-    departed_ += minus_or_zero(held_by(others_), held_by(others));
-    last_departure_ = last_round_;
-  } else if (last_round_ - last_departure_ > kLongestExit) {
-    departed_ = 0;
-  }
+  if (!others.empty()) last_company_ = Clock::now();
   others_ = std::move(others);
   state_.lent = 0;
   for (const Claim& other : others_) {

@@ -21,7 +21,7 @@ class Share {
   void refresh(Lock& lock);
   // Waits while the others make room for `bytes` more, if they can give what is lacking.
   void await_room_for(Lock& lock, Bytes bytes, Bytes lacking);
-  // By how much its budget would grow if other paged processes gave up all that they can.
+  // The most that its budget could grow by, if other paged processes gave way.
   [[nodiscard]] Bytes more_to_be_had() const;
   // For work that cannot run in the share at hand. The process takes turns from now on.
   void await_turn(Lock& lock);
@@ -60,7 +60,6 @@ class Share {
   [[nodiscard]] Bytes host_cache();
 
  private:
-  [[nodiscard]] Promises others_promises() const;
   void await_share(Lock& lock);
   void await_round(Lock& lock, Clock::duration after = {});
   [[nodiscard]] double quiet_seconds(Clock::time_point now);
@@ -82,7 +81,6 @@ class Share {
   int waiting_ = 0;
   Bytes coming_ = 0;
   Bytes cold_ = 0;
-  Bytes departed_ = 0;     // held by processes that have just ended, and not free yet perhaps
   bool has_work_ = false;  // that it submitted, and that may still be in flight
   std::uint64_t launches_ = 0;
   std::uint32_t flights_ = 0;
@@ -91,7 +89,7 @@ class Share {
   Clock::time_point last_round_ = Clock::now();
   Clock::time_point last_busy_;
   Clock::time_point surveyed_;
-  Clock::time_point last_departure_;
+  Clock::time_point last_company_;
   Clock::time_point measured_;
 };
 
