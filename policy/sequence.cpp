@@ -79,6 +79,8 @@ double Sequence::score_of(std::uint64_t period) const {
 std::pair<std::uint64_t, std::uint64_t> Sequence::habit(Habit kind) const {
   if (anchor_ < first_ || steps_.empty()) return {};
   const Sightings& seen = sightings_.at(step(anchor_).signature);
+  // Until some step is weighty, the anchor is the first of all, and nothing came before it.
+  if (seen.at[0] != anchor_) return {};
   const auto earlier = std::span(seen.at)
                            .first(seen.count)
                            .subspan(kind == Habit::likely && seen.count == seen.at.size() ? 2 : 1);

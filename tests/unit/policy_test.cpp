@@ -336,4 +336,14 @@ TEST_CASE("kernel costs: a resident timing bounds the traffic, and one in place 
   CHECK(costs.launched(1, rates).traffic == 60.0);
 }
 
+TEST_CASE("a sequence of steps that all weigh little has no habit") {
+  Sequence sequence;
+  sequence.added(PageId{0});
+  for (int step = 0; step < 20; ++step) sequence.record(7, 1, 0, {PageId{0}});
+  int foreseen = 0;
+  sequence.walk_habit(Sequence::Habit::sure,
+                      [&](PageId, std::uint64_t) { return ++foreseen != 0; });
+  CHECK(foreseen == 0);
+}
+
 }  // namespace spillway::test
