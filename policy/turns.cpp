@@ -106,7 +106,7 @@ std::uint64_t line_up(std::vector<Gang>& gangs) {
                        (latest.turn_seconds >= latest.slice_seconds && !goes_first(latest) &&
                         next.service < latest.service);
   if (is_over || (goes_first(next) && !latest.brief)) return latest.turn + 1;
-  std::ranges::rotate(gangs, gangs.end() - 1);
+  std::rotate(gangs.begin(), gangs.end() - 1, gangs.end());
   return latest.turn;
 }
 

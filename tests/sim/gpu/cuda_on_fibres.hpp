@@ -18,9 +18,9 @@ struct alignas(16) [[gnu::may_alias]] uint4 {
 // Not global, since cuda_on_cpu.hpp has other meanings for some of these.
 inline namespace on_fibres {
 
-constexpr const sim::fibres::Index& threadIdx = sim::fibres::thread_index;
-constexpr const sim::fibres::Index& blockIdx = sim::fibres::block_index;
-constexpr const sim::fibres::Index& gridDim = sim::fibres::grid_size;
+inline constexpr const sim::fibres::Index& threadIdx = sim::fibres::thread_index;
+inline constexpr const sim::fibres::Index& blockIdx = sim::fibres::block_index;
+inline constexpr const sim::fibres::Index& gridDim = sim::fibres::grid_size;
 
 inline void __syncthreads() { sim::fibres::barrier(true); }
 inline int __syncthreads_and(bool vote) { return sim::fibres::barrier(vote) ? 1 : 0; }
