@@ -64,10 +64,14 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
         std::min(seconds_of(Clock::now() - last_release_), kLongestSecondsSinceLast);
     advice = state_.policy->used(reach.use, state_.residency);
     follow_thrashing(advice.thrashing);
-    drain_for_budget(lock);
     if (parks) Admission(state_, scanner_, work, flight).add_to_demand(reach.use, advice.move);
-    await_pages(lock, advice.move);
-    await_pages_owed(lock, reach, flight);
+    // The turn can end during any of these waits.
+    do {
+      share_.admit(lock);
+      drain_for_budget(lock);
+      await_pages(lock, advice.move);
+      await_pages_owed(lock, reach, flight);
+    } while (!state_.admitting && !state_.stopped);
   }
 
   state_.flights.pin(flight);
@@ -150,15 +154,9 @@ void Gate::await_moves(Lock& lock, std::span<const PageId> pages,
   const Nvtx::Range range(state_.services.nvtx, "stall");
   Demand demand{pages};
   scheduler_.add(demand);
-  Clock::time_point start = Clock::now();
+  const Clock::time_point start = Clock::now();
   while (scheduler_.can_move() && state_.policy->moves_pages()) {
-    if (!state_.admitting && !pages.empty()) {
-      scheduler_.remove(demand);
-      share_.admit(lock);
-      scheduler_.add(demand);
-      start = Clock::now();
-      continue;
-    }
+    if (!state_.admitting && !pages.empty()) break;
     const bool served = scheduler_.is_serving(demand);
     if (served && done()) break;
     scheduler_.advance();
@@ -205,7 +203,10 @@ bool Gate::await_idle(Lock& lock, std::span<const PageId> pages) {
 
 CUresult Gate::hold_in_place(Lock& lock, std::span<const PageId> pages) {
   ++state_.held_launches;
-  if (state_.observing) await_pages(lock, pages);
+  if (state_.observing) {
+    share_.admit(lock);
+    await_pages(lock, pages);
+  }
   for (const PageId id : pages) {
     ++state_.table[id].holds;
     state_.residency.pages[id].fixed = true;

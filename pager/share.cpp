@@ -273,6 +273,7 @@ Claim Share::decide(std::vector<Claim> others) {
   const bool has_context = follow_card(lock, others_changed);
   apply(has_context ? claimant_.decide(others_, state_.within_reach, state_.card.headroom)
                     : Grant{});
+  if (!has_context) claimant_.claim.allowance = claimant_.claim.held;
   return claimant_.claim;
 }
 
@@ -298,7 +299,7 @@ void Share::apply(Grant grant) {
 Clock::duration Share::pause() {
   const std::lock_guard lock(state_.mutex);
   const Grant& grant = state_.grant;
-  if (state_.residency.promised != 0 || claimant_.is_withheld()) return kRoundWhileExpecting;
+  if (state_.residency.promised != 0) return kRoundWhileExpecting;
   const bool is_watchful = (grant.contested && grant.runs) || claimant_.claim.yielding ||
                            claimant_.claim.held > grant.allowance + kGranule;
   return is_watchful && !claimant_.claim.stuck ? kRoundWhileContested : kUsualRound;

@@ -51,6 +51,12 @@ bool is_used(int file) {
 
 }  // namespace
 
+void remove_board_if_unused(const RunFolder& folder) {
+  const FileDescriptor parent = open_folder(folder);
+  const FileDescriptor file(::openat(parent.get(), kBoardName, kFlags));
+  if (file && !is_used(file.get())) ::unlinkat(parent.get(), kBoardName, 0);
+}
+
 std::uint64_t Board::Slot::sum() const {
   return hash_bytes(std::as_bytes(std::span(this, 1)).subspan(sizeof checksum));
 }

@@ -17,6 +17,9 @@ namespace spillway {
 
 inline constexpr const char* kBoardName = "shares";
 
+// For when its last user was killed. Not for a process that has a Board.
+void remove_board_if_unused(const RunFolder& folder);
+
 // Not thread-safe. A process may have only one for a folder: closing the file drops all its locks.
 class Board {
  public:

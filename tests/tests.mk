@@ -106,22 +106,10 @@ gpu-tests: $(BUILD)/libspillway.so $(BUILD)/spillway $(TEST_AIDS) $(addprefix $(
 # Uses every core, unless the caller chose a number of jobs.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-# Compiling a sanitized library takes longer than the tests spend in it, so each folder is one
-# unoptimised unit. A file whose private names clash with a neighbour's is listed to go alone.
-COMPILED_ALONE := interpose/dlsym.cpp pager/scanner.cpp pager/scheduler.cpp support/settings_table.cpp
-$(foreach folder,support policy pager interpose,$(eval \
-	$(BUILD)/obj/together/$(folder).o: $(filter-out $(COMPILED_ALONE),$(wildcard $(folder)/*.cpp))))
-$(BUILD)/obj/together/%.o:
-	$(COMPILE_TOGETHER) -Wno-subobject-linkage
-
-# Arguments: the build's name, a folder, and more sources.
-together = $(patsubst %,$(BUILD)/$(1)/obj/%.o,together/$(2) \
-	$(basename $(filter $(2)/%,$(COMPILED_ALONE)) $(wildcard $(3))))
+# Compiling a sanitized library takes longer than the tests spend in it, so it is not optimised.
 make_sanitized = CXXFLAGS='-O0 -g1' $(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/$(1) SANITIZE=$(2) \
 	FATBINS=$(FATBINS) CATCH_MAIN=$(CATCH_MAIN) DRIVER_TESTS=$(DRIVER_TESTS) \
-	SUPPORT_OBJECTS='$(call together,$(1),support)' POLICY_OBJECTS='$(call together,$(1),policy)' \
-	PAGER_OBJECTS='$(call together,$(1),pager,kernels/*.S)' \
-	INTERPOSE_OBJECTS='$(call together,$(1),interpose,interpose/*.S)' sanitized-tests
+	sanitized-tests
 ASAN_AND_UBSAN := address,undefined
 
 # The commands that inspect have one thread, so ThreadSanitizer's build takes them as they are.

@@ -87,6 +87,7 @@ class Servant {
     if (order == Order::start_long_kernel) long_kernel_.start(arrays_.each.front(), nullptr);
     if (order == Order::end_long_kernel) long_kernel_.let_go();
     if (order == Order::export_one) MUST(cuIpcGetMemHandle(&handle, arrays_.each.front().address));
+    if (order == Order::end_context) MUST(cuDevicePrimaryCtxRelease(0));
     for (int file = 3; order == Order::close_files && file < 256; ++file) close(file);
     return rounds_;
   }

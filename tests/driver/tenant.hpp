@@ -23,6 +23,7 @@ enum class Order : std::uint64_t {
   start_long_kernel,
   end_long_kernel,
   export_one,
+  end_context,
   read_fresh,   // answers how many words of so many new pages are not zero
   close_files,  // all but its standard streams
 };

@@ -181,6 +181,18 @@ TEST_CASE("tenants: a group has one budget and one limit") {
   first.finish();
 }
 
+TEST_CASE("tenants: one whose context has ended takes none of its group's budget", "[plain]") {
+  SharedCard card;
+  const Variables job = {{"SPILLWAY_GROUP", "job"}, {"SPILLWAY_VRAM", "24M"}};
+  Tenant& done = card.add(job);
+  Tenant& working = card.add(job);
+  done.ask(Order::end_context);
+  keep_busy_with(working, 12);
+  CHECK(eventually([&] { return working.resident() == 12; }));
+  working.finish();
+  done.finish();
+}
+
 TEST_CASE("tenants: a group's host RAM is one amount, and copies give way to pages") {
   SharedCard card;
   const Variables job = {

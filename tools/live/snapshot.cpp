@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "support/board.hpp"
 #include "support/text.hpp"
 #include "tools/logs/json_line.hpp"
 
@@ -137,8 +138,10 @@ Snapshot join_figures(const std::vector<NvmlGpu>& cards,
 Snapshot Observer::snapshot() const {
   const std::vector<NvmlGpu> cards = nvml_.gpus();
   std::vector<PublishedStatus> statuses;
-  for (const RunFolder& folder : folders_)
+  for (const RunFolder& folder : folders_) {
     for (PublishedStatus& status : read_statuses(folder)) statuses.push_back(std::move(status));
+    remove_board_if_unused(folder);
+  }
   Snapshot snapshot = join_figures(cards, statuses, is_in_first_pid_namespace());
   if (!nvml_.problem().empty())
     snapshot.caveats.push_back(nvml_.problem() + ", so only paged processes are shown");
