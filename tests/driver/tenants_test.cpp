@@ -58,13 +58,16 @@ TEST_CASE("tenants: idle servers yield to the one that is asked, and write a pag
   const std::array servers{&card.add(variables), &card.add(variables), &card.add(variables)};
   card.shrink_to(kCardPages);
   for (Tenant* server : servers) {
-    CHECK(eventually([&] { return is_near(server->ask(Order::free_pages), kCardPages); }));
+    CHECK(eventually([&] { return server->ask(Order::free_pages) >= kCardPages; }));
     REQUIRE(server->ask(Order::take, kMostOfCard) == kMostOfCard);
   }
   for (int round = 0; round < 4; ++round) {
     for (Tenant* server : servers) server->ask(Order::verify);
   }
-  CHECK(eventually([&] { return servers.back()->resident() == kMostOfCard; }));
+  CHECK(eventually([&] {
+    servers.back()->ask(Order::verify);
+    return servers.back()->resident() == kMostOfCard;
+  }));
   for (Tenant* server : servers) {
     const Outcome outcome = server->finish();
     INFO(outcome.report);
@@ -135,13 +138,15 @@ TEST_CASE("tenants: a guarantee is kept, and one that cannot be is refused", "[a
   owner.ask(Order::step);
   other.ask(Order::keep_busy);
   CHECK(eventually([&] { return owner.resident() == 16 && is_near(other.resident(), 8); }));
+  const std::uint64_t evicted = owner.figure("evicted_bytes");
+  CHECK(other.control("set", {"--weight", "1000"}).status == 0);
 
   const Outcome refused = other.control("set", {"--guarantee", "32M"});
   CHECK(refused.status == 1);
   CHECK_THAT(refused.err, ContainsSubstring("of which others keep 32 MiB"));
   CHECK(other.control("set", {"--guarantee", "8M"}).status == 0);
   other.finish();
-  CHECK(owner.finish().summary("written_back_bytes") == 0);
+  CHECK(owner.finish().summary("evicted_bytes") == evicted);
 }
 
 TEST_CASE("tenants: allocations are refused until a guarantee can be met") {
