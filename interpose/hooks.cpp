@@ -17,8 +17,7 @@ struct Hook<Entry, CUresult (*)(Arguments...), PerThread, Kind> {
     const auto function = reinterpret_cast<Function>(Entry.real());
     if (function == nullptr) return missing_function_error();
     try {
-      const CUresult result = Kind::call(Real<Function>{function, PerThread}, arguments...);
-      return result == kNoRoomForReach ? CUDA_ERROR_OUT_OF_MEMORY : result;
+      return Kind::call(Real<Function>{function, PerThread}, arguments...);
     } catch (const std::bad_alloc&) {
       return CUDA_ERROR_OUT_OF_MEMORY;
     } catch (const std::exception&) {

@@ -10,7 +10,6 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 #include <thread>
-#include <utility>
 
 #include "tests/driver/files.hpp"
 
@@ -37,15 +36,10 @@ std::vector<std::string> environment_for(const Child& child, const ScratchFolder
   return entries;
 }
 
-// Returns zero if it cannot be started.
-pid_t spawn(const Child& child, const ScratchFolder& scratch, int input) {
+int spawn_and_wait(const Child& child, const ScratchFolder& scratch) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  if (input >= 0) {
-    posix_spawn_file_actions_adddup2(&actions, input, 0);
-  } else {
-    posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
-  }
+  posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, 1, scratch.path("out").c_str(), O_WRONLY | O_CREAT,
                                    0600);
   posix_spawn_file_actions_addopen(&actions, 2, scratch.path("err").c_str(), O_WRONLY | O_CREAT,
@@ -56,7 +50,7 @@ pid_t spawn(const Child& child, const ScratchFolder& scratch, int input) {
   const int error = posix_spawnp(&process, command.front().c_str(), &actions, nullptr,
                                  c_strings(command).data(), c_strings(environment).data());
   posix_spawn_file_actions_destroy(&actions);
-  return error == 0 ? process : 0;
+  return error == 0 ? wait_for_exit(process) : 127;
 }
 
 LogLine parse_log_line(const std::string& text) {
@@ -70,6 +64,13 @@ LogLine parse_log_line(const std::string& text) {
     if (words.starts_with("0x")) line.numbers[key] = std::stoull(words, nullptr, 16);
   }
   return line;
+}
+
+std::vector<LogLine> read_log(const std::filesystem::path& path) {
+  std::vector<LogLine> log;
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) log.push_back(parse_log_line(line));
+  return log;
 }
 
 std::string report_on(const Child& child, const Outcome& outcome) {
@@ -88,13 +89,6 @@ std::string report_on(const Child& child, const Outcome& outcome) {
 }
 
 }  // namespace
-
-std::vector<LogLine> read_log(const std::filesystem::path& path) {
-  std::vector<LogLine> log;
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) log.push_back(parse_log_line(line));
-  return log;
-}
 
 std::vector<char*> c_strings(std::vector<std::string>& strings) {
   std::vector<char*> pointers(strings.size() + 1);
@@ -149,29 +143,19 @@ std::uint64_t Outcome::lines_with(const std::string& text) const {
   return count;
 }
 
-Running::Running(Child child, int input)
-    : child_(std::move(child)), process_(spawn(child_, scratch_, input)) {}
-
-Running::~Running() {
-  if (process_ == 0) return;
-  kill(process_, SIGKILL);
-  wait_for_exit(process_);
-}
-
-Outcome Running::finish() {
+Outcome run(const Child& child) {
+  const ScratchFolder scratch;
   Outcome outcome;
-  outcome.status = process_ != 0 ? wait_for_exit(std::exchange(process_, 0)) : 127;
-  outcome.out = scratch_.read("out");
-  outcome.err = errors();
-  outcome.log = read_log(scratch_.path("log"));
-  for (const auto& file : std::filesystem::directory_iterator(scratch_.root())) {
+  outcome.status = spawn_and_wait(child, scratch);
+  outcome.out = scratch.read("out");
+  outcome.err = scratch.read("err");
+  outcome.log = read_log(scratch.path("log"));
+  for (const auto& file : std::filesystem::directory_iterator(scratch.root())) {
     if (file.path().extension().string().starts_with(".pid")) outcome.partner_log = read_log(file);
   }
-  outcome.report = report_on(child_, outcome);
+  outcome.report = report_on(child, outcome);
   return outcome;
 }
-
-Outcome run(const Child& child) { return Running(child).finish(); }
 
 std::vector<Outcome> run_all(const std::vector<Child>& children) {
   std::vector<Outcome> outcomes(children.size());
