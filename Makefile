@@ -19,10 +19,14 @@ ARCHITECTURES ?= $(shell $(NVCC) --list-gpu-arch | sed 's/compute_//' | sort -n)
 GENCODE = $(foreach a,$(ARCHITECTURES),-gencode arch=compute_$(a),code=sm_$(a)) \
 	-gencode arch=compute_$(lastword $(ARCHITECTURES)),code=compute_$(lastword $(ARCHITECTURES))
 
-SUPPORT_OBJECTS := $(call objects,support/*.cpp)
-POLICY_OBJECTS := $(call objects,policy/*.cpp)
-PAGER_OBJECTS := $(call objects,pager/*.cpp kernels/*.S)
-INTERPOSE_OBJECTS := $(call objects,interpose/*.cpp interpose/*.S)
+# Each folder of the library is one unit. A file whose private names clash with a neighbour's, or
+# that needs flags of its own, is listed to go alone.
+COMPILED_ALONE := interpose/dlsym.cpp pager/scanner.cpp pager/scheduler.cpp support/settings_table.cpp
+together = $(BUILD)/obj/together/$(1).o $(call objects,$(filter $(1)/%,$(COMPILED_ALONE)) $(2))
+SUPPORT_OBJECTS := $(call together,support)
+POLICY_OBJECTS := $(call together,policy)
+PAGER_OBJECTS := $(call together,pager,kernels/*.S)
+INTERPOSE_OBJECTS := $(call together,interpose,interpose/*.S)
 INSPECT_FOLDERS := $(addprefix tools/,output logs report live doctor)
 INSPECT_OBJECTS := $(INSPECT_FOLDERS:%=$(BUILD)/obj/%.o)
 TOOL_OBJECTS := $(call objects,tools/*.cpp) $(INSPECT_OBJECTS) $(BUILD)/obj/tools/reference.o
@@ -47,7 +51,9 @@ COMPILE_TOGETHER = mkdir -p $(@D) && printf '\#include "%s"\n' $(wildcard $(filt
 	$(COMPILE) -MMD -MP -c $(@:.o=.cc) -o $@
 
 $(foreach folder,$(INSPECT_FOLDERS),$(eval $(BUILD)/obj/$(folder).o: $(wildcard $(folder)/*.cpp)))
-$(INSPECT_OBJECTS):
+$(foreach folder,support policy pager interpose,$(eval \
+	$(BUILD)/obj/together/$(folder).o: $(filter-out $(COMPILED_ALONE),$(wildcard $(folder)/*.cpp))))
+$(INSPECT_OBJECTS) $(foreach folder,support policy pager interpose,$(BUILD)/obj/together/$(folder).o):
 	$(COMPILE_TOGETHER) -Wno-subobject-linkage
 
 $(BUILD)/obj/tools/reference.o: $(wildcard tools/reference/*.cpp)

@@ -10,7 +10,7 @@ constexpr const char* kUnreadable = "arguments cannot be read";
 constexpr DeviceAddress kLowestAddress = 0x10000;
 constexpr DeviceAddress kHighestAddress = DeviceAddress{1} << 57U;
 
-bool points_to_foreign_memory(const Process& process, std::span<const std::byte> arguments) {
+std::vector<Span> foreign_memory_in(const Process& process, std::span<const std::byte> arguments) {
   std::vector<DeviceAddress> words;
   for (std::size_t at = 0; at + sizeof(DeviceAddress) <= arguments.size();
        at += sizeof(DeviceAddress)) {
@@ -18,7 +18,7 @@ bool points_to_foreign_memory(const Process& process, std::span<const std::byte>
     std::memcpy(&word, &arguments[at], sizeof word);
     if (word >= kLowestAddress && word < kHighestAddress) words.push_back(word);
   }
-  return process.foreign.contains_any(words);
+  return process.foreign.holding(words);
 }
 
 // Arguments have no types, so this goes by their values. Larger 32-bit words are more often floats
@@ -74,11 +74,13 @@ void kernel(Call& call, CUfunction function, unsigned grid_x, unsigned grid_y, u
   call.process.find_pointers(arguments, 1, work.pointers);
   work.integers = {std::uint64_t{grid_x} * grid_y * grid_z * block_x * block_y * block_z};
   find_integers(arguments, work);
+  work.arguments_were_read = launch.readable;
+  work.unpaged = foreign_memory_in(call.process, arguments);
   if (!launch.readable) {
     work.opaque = kUnreadable;
   } else if (work.pointers.empty()) {
     work.opaque = "no paged argument";
-  } else if (points_to_foreign_memory(call.process, arguments)) {
+  } else if (!work.unpaged.empty()) {
     work.opaque = "argument in unpaged memory";
   }
 }

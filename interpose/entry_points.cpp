@@ -38,18 +38,23 @@ std::mutex g_guards_mutex;
 std::array<Guarded, SPILLWAY_GUARDS> g_guarded{};
 std::atomic<bool> g_unknown_called = false;
 
-void give_up_moving(const char* name) {
-  const bool first = !g_unknown_called.exchange(true);
-  if (Process* process = active_process()) {
-    if (first) {
-      print_line(fmt::format(
-          "the program calls a form of {} that this version does not know; pages stay where they "
-          "are from now on",
-          name));
-    }
-    process->freeze();
+// False if the function must not be called, since pages that it may reach are parked.
+bool give_up_moving(const char* name) {
+  static std::atomic<bool> told = false;
+  g_unknown_called = true;
+  Process* process = active_process();
+  if (process == nullptr) return true;
+  if (!process->freeze()) return false;
+  if (!told.exchange(true)) {
+    print_line(fmt::format(
+        "the program calls a form of {} that this version does not know; pages stay where they "
+        "are from now on",
+        name));
   }
+  return true;
 }
+
+CUresult refuse_call() { return CUDA_ERROR_OUT_OF_MEMORY; }
 
 // The CUDA runtime resolves everything at start-up, so only a call may have consequences.
 void* guard(const char* name, void* function) {
@@ -58,8 +63,7 @@ void* guard(const char* name, void* function) {
     return guarded.function == function || guarded.function == nullptr;
   });
   if (slot == g_guarded.end()) {
-    give_up_moving(name);
-    return function;
+    return give_up_moving(name) ? function : reinterpret_cast<void*>(&refuse_call);
   }
   if (slot->function == nullptr) {
     slot->function = function;
@@ -80,7 +84,7 @@ bool share_a_library(void* one, void* other) {
 extern "C" void* spillway_guard_called(unsigned index) noexcept {
   const Guarded& guarded = g_guarded[index];
   try {
-    give_up_moving(guarded.name.data());
+    if (!give_up_moving(guarded.name.data())) return reinterpret_cast<void*>(&refuse_call);
   } catch (const std::exception&) {
     print_line("out of memory while mapping every page");
   }

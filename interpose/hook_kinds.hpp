@@ -145,7 +145,8 @@ struct NeedsRoom : WhenActive<NeedsRoom> {
 
 struct CreatesContext : WhenActive<CreatesContext> {
   static CUresult run(Process& process, auto real, CUcontext* context, auto... rest) {
-    SPILLWAY_TRY(NeedsRoom::run(process, real, context, rest...));
+    const CUdevice device = std::get<sizeof...(rest) - 1>(std::tuple(rest...));
+    SPILLWAY_TRY(process.with_room_on(device, [&] { return real(context, rest...); }));
     process.context_created(*context);
     return CUDA_SUCCESS;
   }
@@ -183,6 +184,15 @@ struct GivesVariable : WhenActive<GivesVariable<Managed>> {
 struct ReleasesUnpaged : WhenActive<ReleasesUnpaged> {
   static CUresult run(Process& process, auto real, auto memory) {
     return unpaged::release(process, unpaged::key_of(memory), [&] { return real(memory); });
+  }
+};
+
+// Processes that share memory may wait for each other, so they must not be made to take turns.
+template <typename Kind>
+struct Joins : WhenActive<Joins<Kind>> {
+  static CUresult run(Process& process, auto real, auto... arguments) {
+    if (!process.services.identity.joined.exchange(true)) process.services.rounds.request();
+    return Kind::run(process, real, arguments...);
   }
 };
 

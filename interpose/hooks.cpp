@@ -17,7 +17,8 @@ struct Hook<Entry, CUresult (*)(Arguments...), PerThread, Kind> {
     const auto function = reinterpret_cast<Function>(Entry.real());
     if (function == nullptr) return missing_function_error();
     try {
-      return Kind::call(Real<Function>{function, PerThread}, arguments...);
+      const CUresult result = Kind::call(Real<Function>{function, PerThread}, arguments...);
+      return result == kNoRoomForReach ? CUDA_ERROR_OUT_OF_MEMORY : result;
     } catch (const std::bad_alloc&) {
       return CUDA_ERROR_OUT_OF_MEMORY;
     } catch (const std::exception&) {

@@ -27,7 +27,8 @@ struct View {
 
 std::optional<View> view_of(const Card& card) {
   if (!card.told_size) return std::nullopt;
-  return View{card.told_size, std::min(*card.told_size, card.limit.value_or(*card.told_size))};
+  return View{card.told_size,
+              std::min(*card.told_size, card.quota.limit.value_or(*card.told_size))};
 }
 
 // What a program that started now would be told.

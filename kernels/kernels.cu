@@ -1,8 +1,11 @@
 // The library's GPU code, loaded through the driver as one fat binary.
+#include <cub/block/block_histogram.cuh>
 #include <cub/block/block_reduce.cuh>
+#include <cub/block/block_scan.cuh>
 #include <cub/thread/thread_load.cuh>
 
 #include "kernels/abi.hpp"
+#include "kernels/codec.cuh"
 
 using namespace spillway::kernels;
 
@@ -87,4 +90,16 @@ extern "C" __global__ void __launch_bounds__(kScanThreads) spillway_scan(const S
                     check(value.x, value.y);
                     check(value.z, value.w);
                   });
+}
+
+extern "C" __global__ void __launch_bounds__(kCodecThreads) spillway_measure(const CodecJob job) {
+  measure_tiles(job);
+}
+
+extern "C" __global__ void __launch_bounds__(kCodecThreads) spillway_pack(const CodecJob job) {
+  pack_tiles(job);
+}
+
+extern "C" __global__ void __launch_bounds__(kCodecThreads, 2) spillway_expand(const CodecJob job) {
+  expand_tiles(job);
 }

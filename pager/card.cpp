@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "pager/address_space.hpp"
+#include "pager/disk_store.hpp"
 
 namespace spillway {
 namespace {
@@ -48,30 +49,33 @@ Bytes page_bytes_for(Bytes budget, Bytes largest) {
   return std::clamp(std::bit_floor(budget / kFewestPagesInBudget), kGranule, largest);
 }
 
+Quota Quota::of(const Settings& settings, const Hardware& hardware) {
+  return {.vram = settings.vram_for(hardware.device).of(hardware.total),
+          .limit = settings.limit.of(hardware.total),
+          .guarantee = settings.guarantee.of(hardware.total).value_or(0),
+          .weight = settings.weight};
+}
+
 Card::Card(Hardware hardware, const Settings& settings, Bytes host_limit)
     : Hardware(std::move(hardware)) {
   headroom = settings.headroom.of(total).value_or(std::min(512 * kMiB, total / 16) +
                                                   (drives_display ? std::min(kGiB, total / 8) : 0));
-  vram = settings.vram_for(device).of(total);
-  limit = settings.limit.of(total);
+  quota = Quota::of(settings, *this);
 
-  const Bytes expected_budget = budget_within(total, 0);
+  const Bytes expected_budget =
+      round_down(std::min(quota.vram.value_or(total), minus_or_zero(total, headroom)), kGranule);
   page_bytes = page_bytes_for(expected_budget, settings.page);
   spare_host = std::min(2 * page_bytes, round_down(host_limit / 4, kGranule));
+  disk_bytes = disk_limit(settings);
 
   if (settings.size.kind == Size::Kind::max) {
-    const Bytes all_tiers = expected_budget + host_limit - spare_host;
-    told_size = std::min(limit.value_or(all_tiers), all_tiers);
+    const Bytes all_tiers = expected_budget + host_limit - spare_host +
+                            minus_or_zero(disk_bytes, spare_disk() + 2 * page_bytes);
+    told_size = std::min(quota.limit.value_or(all_tiers), all_tiers);
   } else {
     told_size = settings.size.of(total);
-    if (!told_size && vram) told_size = std::min(*vram, total);
+    if (!told_size && quota.vram) told_size = std::min(*quota.vram, total);
   }
-}
-
-Bytes Card::budget_within(Bytes within_reach, Bytes unpaged) const {
-  const Bytes available = minus_or_zero(within_reach, headroom);
-  return round_down(vram ? std::min(minus_or_zero(*vram, unpaged), available) : available,
-                    kGranule);
 }
 
 }  // namespace spillway

@@ -21,19 +21,28 @@ struct Hardware {
 
 Bytes page_bytes_for(Bytes budget, Bytes largest);
 
+// What a process may have of one card.
+struct Quota {
+  static Quota of(const Settings& settings, const Hardware& hardware);
+
+  std::optional<Bytes> vram;
+  std::optional<Bytes> limit;
+  Bytes guarantee = 0;
+  double weight = 1;
+};
+
 struct Card : Hardware {
   Card(Hardware hardware, const Settings& settings, Bytes host_limit);
 
-  // For a given amount of free memory and our own frames together, and of the program's memory
-  // that is on the device but not paged.
-  [[nodiscard]] Bytes budget_within(Bytes within_reach, Bytes unpaged) const;
+  // A page goes to the disk before the one that it makes room for has left it.
+  [[nodiscard]] Bytes spare_disk() const { return 2 * page_bytes; }
 
   Bytes headroom = 0;
-  std::optional<Bytes> vram;
-  std::optional<Bytes> limit;
+  Quota quota;                     // at the start
   std::optional<Bytes> told_size;  // empty if the program sees the real card
   Bytes page_bytes = 0;
   Bytes spare_host = 0;  // kept from allocations, so that a move is possible when all is full
+  Bytes disk_bytes = 0;
 };
 
 }  // namespace spillway

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "pager/recall.hpp"
+
 namespace spillway {
 namespace {
 
@@ -45,11 +47,23 @@ void DeviceState::set_budget(const std::optional<Occupancy>& occupancy) {
   if (!occupancy) return;
   within_reach = occupancy->within_reach;
   unpaged_bytes = services.unpaged.on(card.device) + occupancy->in_graphs;
-  residency.budget = card.budget_within(minus_or_zero(within_reach, extra_headroom), unpaged_bytes);
+  update_budget();
+}
+
+void DeviceState::update_budget() {
+  const Bytes cap = quota.vram ? minus_or_zero(*quota.vram, unpaged_bytes) : kUnlimited;
+  const Bytes available = minus_or_zero(within_reach, card.headroom + extra_headroom);
+  // What the driver needs for this very process comes before its guarantee.
+  const Bytes kept = extra_headroom == 0 ? std::min(grant.kept, frames.held(Tier::device)) : 0;
+  residency.budget =
+      round_down(std::min({std::max(available, kept), cap, grant.allowance}), kGranule);
+  residency.promised =
+      minus_or_zero(round_down(std::min(grant.expected, cap), kGranule), residency.budget);
   log_budget(minus_or_zero(card.total, within_reach));
   frames.set_device_budget(residency.budget);
   const Bytes other_devices = minus_or_zero(services.host.held(), frames.held(Tier::host));
-  residency.host_limit = minus_or_zero(services.host.limit(), other_devices);
+  residency.host_limit = minus_or_zero(services.host.own_limit(), other_devices);
+  if (parking != nullptr) parking->recount();
 }
 
 void DeviceState::log_budget(Bytes other_bytes) {
@@ -104,8 +118,10 @@ CUresult DeviceState::with_pages(Lock& lock, std::span<const PageId> pages,
 }
 
 CUresult DeviceState::map_in_place(Lock& lock, PageId id) {
+  if (residency.pages[id].is_parked()) return recall->bring(lock, id);
   Page& page = table[id];
   const bool resident = residency.pages[id].tier == Tier::device;
+  if (!resident) last_host_mapping = Clock::now();
   const CUresult result = with_pages(
       lock, {&id, 1}, [&] { return page.map(space, resident ? page.device : page.host); });
   if (result == CUDA_SUCCESS) {
@@ -156,18 +172,24 @@ Frame DeviceState::take_host_copy(const std::function<bool(const PageState&)>& w
   return std::exchange(table[*donor].host, {});
 }
 
+Frame DeviceState::take_any_copy(Bytes bytes) {
+  Lock lock(mutex);
+  const Frame plain =
+      take_host_copy([&](const PageState& it) { return bytes == 0 || it.bytes == bytes; });
+  lock.unlock();
+  return plain || parking == nullptr ? plain : parking->take_packed_copy(bytes);
+}
+
 CUresult DeviceState::take_host_frame(Bytes bytes, Frame& frame) {
-  const auto take_copy = [&](const std::function<bool(const PageState&)>& wanted) {
-    const std::lock_guard lock(mutex);
-    return take_host_copy(wanted);
-  };
+  bool asked_others = false;
   while (!frame) {
     const CUresult result = frames.take(Tier::host, bytes, frame);
     if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
-    frame = take_copy([&](const PageState& it) { return it.bytes == bytes; });
-    if (frame) break;
-    Frame other = take_copy([](const PageState&) { return true; });
-    if (!other) return result;
+    if ((frame = take_any_copy(bytes))) break;
+    Frame other = take_any_copy(0);
+    if (!other && (std::exchange(asked_others, true) || !services.host.await_relief(bytes))) {
+      return result;
+    }
     frames.destroy(other);
   }
   return CUDA_SUCCESS;
@@ -183,6 +205,7 @@ void DeviceState::destroy_condemned(Lock& lock) {
       bool all_unmapped = true;
       for (Page& page : remains.pages) {
         (page.device ? device_bytes : host_bytes) += page.bytes;
+        page.parcel.reset();
         const bool unmapped = page.unmap_for_good(space);
         all_unmapped = all_unmapped && unmapped;
         for (Frame* frame : {&page.device, &page.host}) {

@@ -4,9 +4,12 @@
 //   Process::mutex_         the set of pagers; the ends of contexts
 //   Imports, LoadedCode     what other processes share with this one; the program's modules
 //   Placer::mutex_          what is allocated, packed and mapped
+//   Recall::turn_           which launch may wait for room to bring parked pages back
 //   Scanner::mutex_         the scan buffers
 //   Captures                keeps a capture from beginning
 //   DeviceState::mutex      the rest of this struct; never held while waiting for the GPU
+//   A thread that waits for a round (rounds.hpp) may hold only those above DeviceState::mutex, and
+//   the lock under which host frames are made.
 //   Each of the rest guards its own class and is never held across a call to another, but for the
 //   event log, the trace and, from Frames, the address space, whose mapping lock comes before its
 //   other.
@@ -25,8 +28,12 @@
 #include "pager/scopes.hpp"
 #include "pager/services.hpp"
 #include "pager/statistics.hpp"
+#include "policy/claimant.hpp"
 
 namespace spillway {
+
+class Parking;
+class Recall;
 
 struct DeviceState {
   DeviceState(Services& shared, CUdevice device);
@@ -37,6 +44,8 @@ struct DeviceState {
   const Card card;
   AddressSpace space;
   Frames frames;
+  Parking* parking = nullptr;  // both are null unless a tier below host memory is on
+  Recall* recall = nullptr;
 
   std::mutex mutex;
   std::condition_variable changed;  // a move ended, or work in flight did
@@ -60,6 +69,14 @@ struct DeviceState {
   Bytes within_reach = 0;   // free memory and our frames together, as last measured
   Bytes unpaged_bytes = 0;  // of the program's, on the device
   Clock::time_point last_opaque;
+  Clock::time_point last_host_mapping;
+
+  Quota quota{card.quota.vram, card.quota.limit, 0, card.quota.weight};  // see Quotas
+  Grant grant;
+  Bytes lent = 0;              // to other processes, which would give it up
+  bool admitting = true;       // otherwise work waits before the gate, for a share or a turn
+  bool is_owed_pages = false;  // some are on the host because of other processes
+  Clock::time_point last_admission;
 
   // Follows the card's free memory.
   void refresh_budget();
@@ -71,6 +88,12 @@ struct DeviceState {
   };
   [[nodiscard]] std::optional<Occupancy> measure_card() const;
   void set_budget(const std::optional<Occupancy>& occupancy);
+  // After a change of the quota or the grant.
+  void update_budget();
+  // Whether all that it gave up is now to come back.
+  [[nodiscard]] bool is_taking_back() const {
+    return is_owed_pages && residency.host_bytes != 0 && residency.all_will_fit();
+  }
 
   // Whether pages can move beside the work in flight.
   [[nodiscard]] bool is_overlapping() const;
@@ -83,7 +106,7 @@ struct DeviceState {
   CUresult with_pages(Lock& lock, std::span<const PageId> pages,
                       const std::function<CUresult()>& action);
 
-  // Maps a page that is not moving to the frame that it is on.
+  // Maps a page that is not moving to the frame that it is on. A parked one gets a frame first.
   CUresult map_in_place(Lock& lock, PageId id);
   // Both wait for moves. The caller keeps the pages from starting another.
   CUresult make_usable(Lock& lock, std::span<const PageId> pages);
@@ -93,6 +116,8 @@ struct DeviceState {
 
   // Takes the host copy of some resident page that `wanted` accepts. Empty if there is none.
   Frame take_host_copy(const std::function<bool(const PageState&)>& wanted);
+  // The same or a compressed copy, of this size, or of any if that is zero. It takes the lock.
+  Frame take_any_copy(Bytes bytes);
   // Under RAM pressure, drops host copies until it succeeds. The lock must not be held.
   CUresult take_host_frame(Bytes bytes, Frame& frame);
 

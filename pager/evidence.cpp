@@ -1,6 +1,10 @@
 #include "pager/evidence.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+
+#include "support/message.hpp"
 
 namespace spillway {
 
@@ -46,6 +50,14 @@ void note_pages_on_host(DeviceState& state, DeviceAddress address, std::span<con
     }
     address += page.bytes;
   }
+}
+
+void tell_of_spill(DeviceState& state, bool is_shared) {
+  if (state.services.settings.quiet || state.services.told_of_spill.exchange(true)) return;
+  print_line(fmt::format("GPU {} is {}; spilling to host RAM", state.card.device,
+                         is_shared ? "shared with other programs"
+                                   : fmt::format("past its {} of device memory",
+                                                 format_bytes(state.residency.budget))));
 }
 
 }  // namespace spillway

@@ -20,4 +20,7 @@ void note_move(DeviceState& state, const Move& move, const PageState& before, By
 // These pages have just come to lie side by side from `address` on.
 void note_pages_on_host(DeviceState& state, DeviceAddress address, std::span<const PageId> pages);
 
+// The one line at the first spill.
+void tell_of_spill(DeviceState& state, bool is_shared);
+
 }  // namespace spillway

@@ -80,6 +80,11 @@ void Flights::mark_oldest_as_outlasting() {
   for (auto& lane : lanes_) lane.second.front().outlasted_a_wait = true;
 }
 
+bool Flights::is_reading_in_place() const {
+  return std::ranges::any_of(lanes_,
+                             [](const auto& lane) { return lane.second.front().reads_in_place; });
+}
+
 void Flights::forget(CUcontext ended) {
   for (auto& [stream, queue] : lanes_) {
     if (stream.context != ended) continue;

@@ -21,6 +21,7 @@ struct Flight {
   bool pinned = false;
   bool opaque = false;
   bool outlasted_a_wait = false;
+  bool reads_in_place = false;
   Bytes fetched = 0;
   double expected_seconds = 0;
   Timing timing;
@@ -55,6 +56,8 @@ class Flights {
   void forget(CUcontext ended);
 
   [[nodiscard]] bool any_tracked() const { return !lanes_.empty(); }
+  // Whether the oldest work of some stream uses pages on the host.
+  [[nodiscard]] bool is_reading_in_place() const;
   // When a stream was last seen to have run out of work.
   [[nodiscard]] Clock::time_point last_end() const { return last_end_; }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <span>
+#include <vector>
 
 #include "pager/address_space.hpp"
 
@@ -25,13 +26,16 @@ class ForeignMemory {
     ends_.erase(address);
   }
 
-  [[nodiscard]] bool contains_any(std::span<const DeviceAddress> addresses) const {
+  [[nodiscard]] std::vector<Span> holding(std::span<const DeviceAddress> addresses) const {
     const std::lock_guard lock(mutex_);
+    std::vector<Span> spans;
     for (const DeviceAddress address : addresses) {
-      const DeviceAddress* end = at_or_before(ends_, address);
-      if (end != nullptr && address < *end) return true;
+      const auto after = ends_.upper_bound(address);
+      if (after == ends_.begin()) continue;
+      const auto [start, end] = *std::prev(after);
+      if (address < end) spans.push_back({start, end - start});
     }
-    return false;
+    return spans;
   }
 
  private:

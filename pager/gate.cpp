@@ -7,6 +7,7 @@
 
 #include "support/message.hpp"
 
+#include "pager/admission.hpp"
 #include "pager/evidence.hpp"
 
 namespace spillway {
@@ -19,16 +20,20 @@ constexpr auto kSlowestPoll = 5ms;
 // How long a demand waits for a better victim before it takes the best at hand.
 constexpr auto kChoosiness = 50ms;
 constexpr auto kLongestWaitForIdle = 30s;
+constexpr auto kPauseAfterVainDrain = 1s;
 constexpr auto kShortestStall = 50us;
 // A call that takes longer may have waited for its kernel, as under CUDA_LAUNCH_BLOCKING.
 constexpr auto kLongestLaunch = 15us;
 
-double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
+bool has_frame(const PageState& page) { return !page.is_parked(); }
+bool is_at_rest(const PageState& page) { return !page.moving; }
+bool is_at_rest_on_a_frame(const PageState& page) { return is_at_rest(page) && has_frame(page); }
 
 }  // namespace
 
 CUresult Gate::enter(const Work& work, Ticket& ticket) {
   Lock lock(state_.mutex);
+  if (state_.observing && work.runs) share_.admit(lock);
   ticket.observed = state_.observing;
   if (!ticket.observed) {
     ++state_.unobserved_calls;
@@ -36,27 +41,44 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
   }
   ticket.entered = Clock::now();
   ++state_.held_launches;
-  const CUresult result = hold(lock, work, ticket.flight);
+  const auto attempt = [&] {
+    const CUresult result = hold(lock, work, ticket.flight);
+    if (result == kNoRoomForReach) state_.flights.release(ticket.flight, work.context);
+    return result;
+  };
+  const CUresult result =
+      state_.recall != nullptr ? state_.recall->with_larger_share(lock, attempt) : attempt();
   --state_.held_launches;
   last_release_ = Clock::now();
-  if (last_release_ - ticket.entered > kShortestStall) {
-    note_stall(state_, work, ticket.entered, last_release_);
-  }
+  const Clock::time_point stalled = std::max(ticket.entered, state_.last_admission);
+  if (last_release_ - stalled > kShortestStall) note_stall(state_, work, stalled, last_release_);
   return result;
 }
 
 CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
   Reach reach = find_reach(state_.table, work, state_.services.settings.overlap, flight);
+  const bool parks = state_.parking != nullptr;
   Advice advice;
   if (work.runs && !state_.stopped) {
     reach.use.seconds_since_last =
-        std::min(seconds(Clock::now() - last_release_), kLongestSecondsSinceLast);
+        std::min(seconds_of(Clock::now() - last_release_), kLongestSecondsSinceLast);
     advice = state_.policy->used(reach.use, state_.residency);
     follow_thrashing(advice.thrashing);
-    await_pages(lock, advice.move);
+    if (parks) Admission(state_, scanner_, work, flight).add_to_demand(reach.use, advice.move);
+    // The turn can end during any of these waits.
+    do {
+      share_.admit(lock);
+      drain_for_budget(lock);
+      await_pages(lock, advice.move);
+      await_pages_owed(lock, reach, flight);
+    } while (!state_.admitting && !state_.stopped);
   }
 
   state_.flights.pin(flight);
+  if (parks) {
+    SPILLWAY_TRY(
+        Admission(state_, scanner_, work, flight).bring_back(lock, reach.opaque != nullptr));
+  }
   if (reach.opaque != nullptr) {
     SPILLWAY_TRY(reach_everything(lock, work, reach.opaque, flight));
   } else {
@@ -65,16 +87,24 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
       const char* opaque = scanner_.scan(lock, work, reach);
       if (opaque != nullptr) SPILLWAY_TRY(reach_everything(lock, work, opaque, flight));
     }
-    if (state_.residency.any_escaped) {
+    if (parks && work.kernel == 0 && state_.residency.opaque_flights == 0) {
+      // A copy follows no pointer, and must work when the escaped pages do not all fit.
+      SPILLWAY_TRY(state_.make_all_usable(
+          lock, [](const PageState& it) { return it.escaped && has_frame(it); }));
+    } else if (state_.residency.any_escaped) {
       SPILLWAY_TRY(state_.make_all_usable(lock, [](const PageState& it) { return it.escaped; }));
     }
     if (!reach.guessed.empty() && flight.has_new_argument) {
       // A kernel that runs once, as to fill a whole pool, then faults only on a page in mid-move.
-      SPILLWAY_TRY(state_.make_all_usable(lock, [](const PageState& it) { return !it.moving; }));
+      const bool all = !parks || state_.recall->everything_fits();
+      SPILLWAY_TRY(state_.make_all_usable(lock, all ? is_at_rest : is_at_rest_on_a_frame));
     }
   }
 
-  for (const PageId id : reach.use.pages) flight.fetched += state_.residency.note_use(id);
+  for (const PageId id : reach.use.pages) {
+    flight.fetched += state_.residency.note_use(id);
+    flight.reads_in_place = flight.reads_in_place || state_.residency.pages[id].tier == Tier::host;
+  }
   flight.expected_seconds = advice.seconds;
   state_.residency.seconds_in_flight += advice.seconds;
   const bool traced = work.runs && !state_.stopped && state_.recorder.is_on();
@@ -83,6 +113,24 @@ CUresult Gate::hold(Lock& lock, const Work& work, Flight& flight) {
   }
   if (traced || advice.timing_key != 0) start_timing(work, reach.use, advice.timing_key, flight);
   return CUDA_SUCCESS;
+}
+
+// An unbroken stream of work could otherwise keep the pages from leaving for ever.
+void Gate::drain_for_budget(Lock& lock) {
+  if (!state_.residency.is_over_budget() || scheduler_.is_moving() || Clock::now() < next_drain_) {
+    return;
+  }
+  await_room(lock);
+  if (state_.residency.is_over_budget()) next_drain_ = Clock::now() + kPauseAfterVainDrain;
+}
+
+// Work that went ahead would pin them on the host, where they would first have to be mapped.
+void Gate::await_pages_owed(Lock& lock, const Reach& reach, const Flight& flight) {
+  if (!state_.is_taking_back()) return;
+  await_pages(lock, flight.pages);
+  if (reach.opaque == nullptr && !state_.residency.any_escaped) return;
+  await_moves(lock, {}, [&] { return !state_.is_taking_back(); });
+  if (state_.is_taking_back()) state_.is_owed_pages = false;  // the rest cannot move
 }
 
 void Gate::follow_thrashing(bool thrashing) {
@@ -108,11 +156,12 @@ void Gate::await_moves(Lock& lock, std::span<const PageId> pages,
   scheduler_.add(demand);
   const Clock::time_point start = Clock::now();
   while (scheduler_.can_move() && state_.policy->moves_pages()) {
+    if (!state_.admitting && !pages.empty()) break;
     const bool served = scheduler_.is_serving(demand);
     if (served && done()) break;
     scheduler_.advance();
     const Clock::duration stuck = Clock::now() - std::max(start, scheduler_.last_progress());
-    if (!scheduler_.is_moving()) {
+    if (!scheduler_.is_moving() && state_.residency.promised == 0) {
       // Nothing in flight could end and make room, so the rest is read in place.
       if (served && state_.residency.flights == 0) break;
       if (stuck > state_.patience.current()) {
@@ -154,17 +203,20 @@ bool Gate::await_idle(Lock& lock, std::span<const PageId> pages) {
 
 CUresult Gate::hold_in_place(Lock& lock, std::span<const PageId> pages) {
   ++state_.held_launches;
-  if (state_.observing) await_pages(lock, pages);
+  if (state_.observing) {
+    share_.admit(lock);
+    await_pages(lock, pages);
+  }
   for (const PageId id : pages) {
     ++state_.table[id].holds;
     state_.residency.pages[id].fixed = true;
   }
   state_.await_rest(lock, pages);
+  const CUresult result = state_.make_usable(lock, pages);
   for (const PageId id : pages) {
     Page& page = state_.table[id];
-    (page.device ? page.device : page.host).lent = true;
+    if (page.device || page.host) (page.device ? page.device : page.host).lent = true;
   }
-  const CUresult result = state_.make_usable(lock, pages);
   if (result != CUDA_SUCCESS) let_go(pages);
   --state_.held_launches;
   return result;
@@ -175,6 +227,10 @@ void Gate::let_go(std::span<const PageId> pages) {
 }
 
 CUresult Gate::reach_everything(Lock& lock, const Work& work, const char* reason, Flight& flight) {
+  bool narrowed = false;
+  if (state_.parking != nullptr) {
+    SPILLWAY_TRY(Admission(state_, scanner_, work, flight).narrow(lock, reason, narrowed));
+  }
   state_.flights.pin_everything(flight);
   state_.last_opaque = Clock::now();
   flight.leads_to_pointers = std::string_view(reason) == kLeadsToPointers;
@@ -186,7 +242,7 @@ CUresult Gate::reach_everything(Lock& lock, const Work& work, const char* reason
       state_.services.log.record("opaque", {{"kernel", work.kernel}, {"reason", reason}});
     }
   }
-  return state_.make_all_usable(lock);
+  return state_.make_all_usable(lock, narrowed ? has_frame : nullptr);
 }
 
 void Gate::start_timing(const Work& work, const Use& use, std::uint64_t key, Flight& flight) {
@@ -224,7 +280,7 @@ void Gate::leave(const Work& work, Ticket& ticket) {
       if (flight.started != nullptr && work.kernel != 0 &&
           state_.driver.event_query(flight.started) == CUDA_SUCCESS) {
         flight.launch_seconds =
-            seconds(std::min<Clock::duration>(submitted - flight.timed_from, kLongestLaunch));
+            seconds_of(std::min<Clock::duration>(submitted - flight.timed_from, kLongestLaunch));
       }
       if (tools) WriteProbe::after(*tools, work, *flight.sample);
       if (result == CUDA_SUCCESS) result = state_.driver.event_record(flight.done, work.stream);

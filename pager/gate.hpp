@@ -5,6 +5,7 @@
 #include <set>
 
 #include "pager/scanner.hpp"
+#include "pager/share.hpp"
 
 namespace spillway {
 
@@ -16,8 +17,8 @@ struct Ticket {
 
 class Gate {
  public:
-  Gate(DeviceState& state, Scheduler& scheduler, Scanner& scanner)
-      : state_(state), scheduler_(scheduler), scanner_(scanner) {}
+  Gate(DeviceState& state, Scheduler& scheduler, Scanner& scanner, Share& share)
+      : state_(state), scheduler_(scheduler), scanner_(scanner), share_(share) {}
 
   // The work's context must be current for both. Every enter() needs its leave(), which comes
   // after the driver has the work. If enter() fails, the work must not be submitted.
@@ -41,6 +42,8 @@ class Gate {
   void await_pages(Lock& lock, std::span<const PageId> pages);
   void await_moves(Lock& lock, std::span<const PageId> pages, const std::function<bool()>& done);
   CUresult hold(Lock& lock, const Work& work, Flight& flight);
+  void drain_for_budget(Lock& lock);
+  void await_pages_owed(Lock& lock, const Reach& reach, const Flight& flight);
   void follow_thrashing(bool thrashing);
   CUresult reach_everything(Lock& lock, const Work& work, const char* reason, Flight& flight);
   void start_timing(const Work& work, const Use& use, std::uint64_t key, Flight& flight);
@@ -48,7 +51,9 @@ class Gate {
   DeviceState& state_;
   Scheduler& scheduler_;
   Scanner& scanner_;
+  Share& share_;
   Clock::time_point last_release_;
+  Clock::time_point next_drain_;
   bool thrashing_ = false;
   std::set<std::pair<std::uint64_t, const char*>> reported_opaque_;
 };

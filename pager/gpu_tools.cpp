@@ -1,7 +1,6 @@
 #include "pager/gpu_tools.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "pager/scopes.hpp"
 #include "support/random.hpp"
@@ -13,35 +12,15 @@ namespace {
 
 constexpr unsigned kScanBlocksPerMultiprocessor = 8;
 
-template <typename Job>
-CUresult launch(const Driver& driver, CUfunction kernel, unsigned blocks, unsigned threads,
-                CUstream stream, Job& job) {
-  void* parameter = &job;
-  return driver.launch_kernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, &parameter, nullptr);
-}
-
-template <typename T>
-CUresult allocate_pinned(const Driver& driver, std::size_t count, T*& items) {
-  void* memory = nullptr;
-  SPILLWAY_TRY(driver.mem_host_alloc(&memory, count * sizeof(T),
-                                     CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-  std::memset(memory, 0, count * sizeof(T));
-  items = static_cast<T*>(memory);
-  return CUDA_SUCCESS;
-}
-
 }  // namespace
 
 CUresult GpuTools::load(std::span<const kernels::Vector> key_words, Bytes page_bytes,
                         Span program) {
-  CUmodule module = nullptr;
   SPILLWAY_TRY(driver.module_load_data(&module, spillway_kernels_image));
   for (const auto& [kernel, name] : {std::pair{&copy_kernel, kernels::kCopyKernel},
                                      std::pair{&fingerprint_kernel, kernels::kFingerprintKernel},
                                      std::pair{&scan_kernel, kernels::kScanKernel}}) {
-    SPILLWAY_TRY(driver.module_get_function(kernel, module, name));
-    // Loading on first launch would wait for the program's kernels.
-    SPILLWAY_TRY(driver.func_load(*kernel));
+    SPILLWAY_TRY(load_kernel(name, *kernel));
   }
 
   CUdevice device = 0;
@@ -72,6 +51,12 @@ CUresult GpuTools::load(std::span<const kernels::Vector> key_words, Bytes page_b
   SPILLWAY_TRY(driver.memcpy_async(key, reinterpret_cast<CUdeviceptr>(key_words.data()),
                                    key_words.size_bytes(), checking));
   return driver.stream_synchronize(checking);
+}
+
+CUresult GpuTools::load_kernel(const char* name, CUfunction& kernel) const {
+  SPILLWAY_TRY(driver.module_get_function(&kernel, module, name));
+  // Loading on first launch would wait for the program's kernels.
+  return driver.func_load(kernel);
 }
 
 CUresult GpuTools::add_probes() {

@@ -4,15 +4,20 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "pager/address_space.hpp"
+#include "pager/scopes.hpp"
 #include "policy/planner.hpp"
 
 namespace spillway {
 
 inline constexpr int kMovers = kFetchers + kEvictors;
+
+struct ParkingTools;
 
 struct GpuTools {
   // What one mover thread uses alone.
@@ -42,8 +47,11 @@ struct GpuTools {
   CUfunction scan_kernel = nullptr;
   CUdeviceptr key = 0;
   unsigned scan_blocks = 0;
+  CUmodule module = nullptr;
+  std::shared_ptr<ParkingTools> parking;  // null unless a tier below host memory is on
 
   CUresult load(std::span<const kernels::Vector> key_words, Bytes page_bytes, Span program);
+  CUresult load_kernel(const char* name, CUfunction& kernel) const;
   CUresult add_probes();
 
   CUresult copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans,
@@ -53,6 +61,23 @@ struct GpuTools {
   [[nodiscard]] CUresult fingerprint(const Bench& bench, Span data) const;
   CUresult scan(CUstream stream, kernels::ScanJob job) const;
 };
+
+template <typename Job>
+CUresult launch(const Driver& driver, CUfunction kernel, unsigned blocks, unsigned threads,
+                CUstream stream, Job& job) {
+  void* parameter = &job;
+  return driver.launch_kernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, &parameter, nullptr);
+}
+
+template <typename T>
+CUresult allocate_pinned(const Driver& driver, std::size_t count, T*& items) {
+  void* memory = nullptr;
+  SPILLWAY_TRY(driver.mem_host_alloc(&memory, count * sizeof(T),
+                                     CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+  std::memset(memory, 0, count * sizeof(T));
+  items = static_cast<T*>(memory);
+  return CUDA_SUCCESS;
+}
 
 // Empty if the system gives no random bytes.
 std::vector<kernels::Vector> random_fingerprint_key();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "pager/parking.hpp"
 #include "support/message.hpp"
 
 namespace spillway {
@@ -15,6 +16,13 @@ CUresult copy_pages(DeviceState& state, const GpuTools& tools, std::span<Page* c
   DeviceAddress next = to.alias;
   for (Page* page : pages) {
     Frame& from = page->device ? page->device : page->host;
+    if (!from) {
+      Haul haul;
+      Courier courier(tools, state.parking->disk(), haul);
+      if (page->parcel) SPILLWAY_TRY(courier.restore(*page->parcel, {next, page->bytes}));
+      next += page->bytes;
+      continue;
+    }
     SPILLWAY_TRY(state.frames.ensure_alias(from));
     SPILLWAY_TRY(page->unmap(state.space));
     spans.push_back({next, from.alias, page->bytes});

@@ -8,6 +8,7 @@ namespace {
 constexpr std::size_t kMostEnginePieces = 8;
 // Seconds of work in flight, below which the GPU is about to stand idle.
 constexpr double kShortBacklog = 2e-3;
+constexpr auto kPauseInMapping = std::chrono::milliseconds(20);
 
 }  // namespace
 
@@ -45,16 +46,19 @@ CUresult Link::copy(const GpuTools& tools, const GpuTools::Bench& bench,
   return result;
 }
 
-// The kernel takes multiprocessors, so it is for when the program has no use for them. Two
-// directions share the link best with many reads in flight, but those make mapping a host frame
-// five times slower.
+// The kernel takes multiprocessors, so it is for when the program has no use for them. It fills the
+// link best with many reads in flight, and both directions only so, but those make mapping a host
+// frame five times slower.
 Link::Way Link::choose(Direction& own, Bytes bytes, std::size_t pieces) {
   if (pieces > 1) return {pieces > kMostEnginePieces ? CopyMethod::kernel : CopyMethod::engine};
   const bool starved =
       state_.held_launches != 0 && state_.residency.seconds_in_flight < kShortBacklog;
-  if (!is_duplex())
-    return {.method = starved ? own.meter.choose(bytes) : CopyMethod::engine, .measures = &own};
-  if (!starved || !state_.may_leave_unmapped()) return {CopyMethod::engine};
+  const bool may_be_wide = Clock::now() - state_.last_host_mapping > kPauseInMapping;
+  if (!is_duplex()) {
+    return {starved ? own.meter.choose(bytes) : CopyMethod::engine,
+            may_be_wide ? kernels::kCopyThreads : kernels::kNarrowCopyThreads, &own};
+  }
+  if (!starved || !may_be_wide) return {CopyMethod::engine};
   return {both_.meter.choose(bytes), kernels::kCopyThreads, &both_};
 }
 

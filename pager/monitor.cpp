@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 
 #include "support/message.hpp"
@@ -16,16 +15,9 @@ namespace {
 constexpr std::chrono::duration<double> kSamplePeriod{Forecast::kSecondsPerSample};
 constexpr std::size_t kSamplesInARate = 5;
 
-double seconds_of(auto duration) { return std::chrono::duration<double>(duration).count(); }
-
 }  // namespace
 
 void Monitor::start() {
-  // Here, since the program may change its variables or its folder while the thread runs.
-  if (auto folders = run_folders(services_.settings, process_environment()); !folders.empty()) {
-    folder_ = folders.front();
-    folder_->path = absolute_path(folder_->path);
-  }
   try {
     thread_ = start_thread("spillway-status", [this] { run(); });
   } catch (const std::system_error&) {
@@ -52,7 +44,8 @@ void Monitor::run() {
       const double seconds = seconds_of(Clock::now() - started);
       std::string gpus;
       for (const auto& pager : pagers_) gpus += describe_gpu(*pager, seconds);
-      if (!gpus.empty() && folder_) publish(describe_process(seconds) + gpus);
+      if (!gpus.empty() && !services_.identity.folders.empty())
+        publish(describe_process(seconds) + gpus);
     } catch (const std::bad_alloc&) {
       // The figures stay as they were until the next turn.
     }
@@ -65,6 +58,8 @@ std::string Monitor::describe_process(double seconds) const {
       {"pid", ::getpid()},
       {"program", services_.program.c_str()},
       {"written_at", seconds_of(std::chrono::system_clock::now().time_since_epoch())},
+      {"uid", ::geteuid()},
+      {"group", services_.settings.group.c_str()},
       {"policy", name_of(services_.settings.policy)},
       {"launches", services_.bypass.launches.load(std::memory_order_relaxed)}};
   return format_event(seconds, "process", format_fields(fields));
@@ -102,7 +97,28 @@ std::string Monitor::describe_gpu(Pager& pager, double seconds) {
                  {"fetched_bytes", totals.fetched_bytes},
                  {"prefetched_bytes", totals.prefetched_bytes},
                  {"unused_prefetched_bytes", totals.unused_prefetched_bytes}});
-  recent.push_back({seconds, totals});
+  if (services_.settings.compress || !services_.settings.disk.empty()) {
+    fields.insert(fields.end(), {{"parked_bytes", usage.parked.parked},
+                                 {"compressed_bytes", usage.parked.compressed},
+                                 {"compressed_ram_bytes", usage.parked.packed},
+                                 {"disk_bytes", usage.parked.on_disk},
+                                 {"disk_read_bytes", totals.disk_read_bytes},
+                                 {"disk_written_bytes", totals.disk_written_bytes}});
+  }
+  const Standing standing = pager.share().standing();
+  const double waited = standing.wait_seconds - recent.front().wait_seconds;
+  fields.insert(fields.end(),
+                {{"activity", standing.activity},
+                 {"weight", standing.weight},
+                 {"guarantee_bytes", standing.guarantee},
+                 {"working_set_bytes", standing.working_set},
+                 standing.share ? Field("share_bytes", *standing.share) : Field(),
+                 {"wait_seconds", standing.wait_seconds},
+                 {"wait_share", std::min(waited / (seconds - recent.front().seconds), 1.0)},
+                 {"turns", standing.totals.turns},
+                 {"turn_seconds", standing.totals.turn_seconds},
+                 {"switch_seconds", standing.totals.switch_seconds}});
+  recent.push_back({seconds, totals, standing.wait_seconds});
   if (recent.size() >= kSamplesInARate) recent.pop_front();
 
   forecast.add(usage.swing);
@@ -129,16 +145,12 @@ void Monitor::warn_of(const Growth& growth, CUdevice device, const Usage& usage)
 }
 
 void Monitor::publish(const std::string& text) {
+  Identity& identity = services_.identity;
   if (!file_) {
-    read_statuses(*folder_);  // clears away what killed processes left
-    file_.emplace(*folder_);
+    read_statuses(identity.folders.front());  // clears away what killed processes left
+    file_.emplace(identity.folders.front(), identity.file_stem);
   }
-  const int error = file_->publish(text);
-  if (error == 0 || std::exchange(warned_of_folder_, true)) return;
-  print_line(fmt::format(
-      "cannot write to {}: {}; spillway status will not show this process. Set SPILLWAY_RUN_DIR "
-      "to another folder, or to none",
-      folder_->path, error == EPERM ? "it is not private to this user" : error_text(error)));
+  if (const int error = file_->publish(text)) identity.warn_of_folder(error);
 }
 
 }  // namespace spillway

@@ -27,6 +27,7 @@ class Monitor {
   struct Sample {
     double seconds;
     Statistics totals;
+    double wait_seconds;
   };
   struct History {
     Forecast forecast;
@@ -47,11 +48,9 @@ class Monitor {
   bool stopping_ = false;
 
   // The thread's own, while it runs.
-  std::optional<RunFolder> folder_;
   std::optional<StatusFile> file_;
   std::map<CUdevice, History> histories_;
   bool warned_of_growth_ = false;
-  bool warned_of_folder_ = false;
 };
 
 }  // namespace spillway

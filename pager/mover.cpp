@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "pager/evidence.hpp"
+#include "pager/parking.hpp"
 
 namespace spillway {
 namespace {
@@ -48,7 +49,9 @@ class Mover::Run {
         tools_(state_.tools),
         bench_(tools_->benches[bench]),
         page_(state_.table[move.page]),
-        before_(state_.residency.pages[move.page]) {}
+        before_(state_.residency.pages[move.page]),
+        parking_(state_.parking),
+        wish_(parking_ != nullptr ? parking_->wish_for(move.page) : Parking::Wish::plain) {}
 
   CUresult work() {
     CUresult result = CUDA_SUCCESS;
@@ -67,9 +70,12 @@ class Mover::Run {
       page_.fingerprints.clear();
     } else if (move_.to == Tier::host) {
       state_.frames.pool(page_.device);
+      // Another process may be waiting for the memory.
+      if (move_.reason == Reason::budget) state_.frames.trim(Tier::device, budget_);
     } else if (is_empty() || page_.rewrites >= kRewritesToBeUsual) {
       // A copy would save nothing, and another page can use the frame.
       state_.frames.pool(page_.host);
+      page_.parcel.reset();
     }
     return result;
   }
@@ -82,6 +88,8 @@ class Mover::Run {
     now.blank = (now.blank || (arrived && before_.dead)) && !page_.mapped;
     page_.unmapped_since = Clock::now();
     state_.table.set_usable(move_.page, page_.mapped);
+    if (!arrived && now.tier == Tier::device) now.saved_bytes = 0;
+    if (parking_ != nullptr) parking_->settle(move_.page, haul_);
     if (abandoned_) --state_.abandoned_moves;
     if (arrived) {
       report();
@@ -107,7 +115,12 @@ class Mover::Run {
     SPILLWAY_TRY(state_.frames.take(Tier::device, page_.bytes, page_.device));
     if (is_empty()) {
       SPILLWAY_TRY(drop_contents());
+    } else if (before_.is_parked()) {
+      SPILLWAY_TRY(unpack());
     } else {
+      // Nothing needed it on the host this time, so it might as well have been parked.
+      if (!page_.mapped && page_.recalls > 0) --page_.recalls;
+      if (page_.fingerprints.empty()) page_.incompressible = false;
       SPILLWAY_TRY(state_.frames.ensure_alias(page_.device));
       SPILLWAY_TRY(state_.frames.ensure_alias(page_.host));
       SPILLWAY_TRY(page_.unmap(state_.space));
@@ -118,10 +131,36 @@ class Mover::Run {
     return page_.map(state_.space, page_.device);
   }
 
+  CUresult unpack() {
+    if (!page_.parcel) return CUDA_SUCCESS;
+    SPILLWAY_TRY(state_.frames.ensure_alias(page_.device));
+    SPILLWAY_TRY(courier().restore(*page_.parcel, {page_.device.alias, page_.bytes}));
+    copied_ = haul_.copied;
+    page_.fingerprints = page_.parcel->fingerprints;
+    return CUDA_SUCCESS;
+  }
+
+  // Leaves the page with a host frame, or parked.
+  CUresult find_home(const std::vector<Fingerprint>& fingerprints) {
+    Courier carrier = courier();
+    SPILLWAY_TRY(parking_->stow(page_, page_.device.alias, fingerprints, wish_, carrier));
+    copied_ = haul_.copied;
+    return page_.host ? state_.frames.ensure_alias(page_.host) : CUDA_SUCCESS;
+  }
+
+  Courier courier() {
+    return {*tools_, parking_->disk(), haul_, [this](CUevent done) { return wait_for(done); }};
+  }
+
   CUresult evict() {
-    if (!page_.host) SPILLWAY_TRY(state_.take_host_frame(page_.bytes, page_.host));
-    if (is_empty()) return drop_contents();
-    SPILLWAY_TRY(state_.frames.ensure_alias(page_.host));
+    if (!page_.host && parking_ == nullptr) {
+      SPILLWAY_TRY(state_.take_host_frame(page_.bytes, page_.host));
+    }
+    if (is_empty()) {
+      page_.parcel.reset();
+      return drop_contents();
+    }
+    if (page_.host) SPILLWAY_TRY(state_.frames.ensure_alias(page_.host));
     SPILLWAY_TRY(state_.frames.ensure_alias(page_.device));
     SPILLWAY_TRY(page_.unmap(state_.space));
     std::vector<Fingerprint> fingerprints;
@@ -132,7 +171,9 @@ class Mover::Run {
       page_.rewrites = 2 * total_of(changed) > page_.bytes ? page_.rewrites + 1 : 0;
       if (before_.has_host_copy) runs = std::move(changed);
     }
-    if (!runs.empty()) SPILLWAY_TRY(copy(runs, page_.host, page_.device));
+    if (parking_ != nullptr) SPILLWAY_TRY(find_home(fingerprints));
+    if (page_.fingerprints.empty()) runs = {{0, page_.bytes}};
+    if (page_.host && !runs.empty()) SPILLWAY_TRY(copy(runs, page_.host, page_.device));
     page_.fingerprints = std::move(fingerprints);
     return CUDA_SUCCESS;
   }
@@ -177,7 +218,7 @@ class Mover::Run {
     if (state_.held_launches == 0 || waited < state_.patience.current()) return;
     lock.unlock();
     const Frame& source = move_.to == Tier::device ? page_.host : page_.device;
-    if (page_.map(state_.space, source) != CUDA_SUCCESS) return;
+    if (!source || page_.map(state_.space, source) != CUDA_SUCCESS) return;
     abandoned_ = true;
     lock.lock();
     ++state_.abandoned_moves;
@@ -203,11 +244,15 @@ class Mover::Run {
       totals.prefetched_bytes += bytes;
     }
     const std::chrono::duration<double> took = Clock::now() - started_;
-    state_.services.log.record(event, {{"address", Hex{page_.address()}},
-                                       {"bytes", bytes},
-                                       {"reason", name_of(move_.reason)},
-                                       {"copied_bytes", copied_},
-                                       {"seconds", took.count()}});
+    state_.services.log.record(
+        event, {{"address", Hex{page_.address()}},
+                {"bytes", bytes},
+                {"reason", name_of(move_.reason)},
+                {"copied_bytes", copied_},
+                {"seconds", took.count()},
+                parked_field(move_.to == Tier::host ? state_.residency.pages[move_.page].parked
+                                                    : before_.parked),
+                disk_field(haul_)});
   }
 
   Mover& mover_;
@@ -217,6 +262,10 @@ class Mover::Run {
   const GpuTools::Bench& bench_;
   Page& page_;
   const PageState before_;
+  const Bytes budget_ = state_.residency.budget;
+  Parking* const parking_;
+  const Parking::Wish wish_;
+  Haul haul_;
   const Clock::time_point started_ = Clock::now();
   Bytes copied_ = 0;
   bool queued_ = false;  // GPU work of this move may be unfinished

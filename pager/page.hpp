@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <vector>
 
 #include "pager/frames.hpp"
@@ -9,6 +10,10 @@
 namespace spillway {
 
 using Clock = std::chrono::steady_clock;
+
+inline double seconds_of(auto duration) { return std::chrono::duration<double>(duration).count(); }
+
+class Parcel;
 
 // While PageState::moving is set, the thread that set it owns everything here.
 struct Page {
@@ -25,6 +30,10 @@ struct Page {
   int rewrites = 0;         // evictions in a row that found it mostly changed
   bool prefetched = false;  // at its last fetch; under the state's lock
   int holds = 0;            // from outside the gate; under the state's lock
+
+  std::shared_ptr<Parcel> parcel;
+  bool incompressible = false;  // when that was last tried
+  int recalls = 0;              // times that it had to be unparked to the host
 
   [[nodiscard]] DeviceAddress address() const { return addresses.empty() ? 0 : addresses[0]; }
   [[nodiscard]] bool is_mapped_at(DeviceAddress address) const;

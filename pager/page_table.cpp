@@ -13,7 +13,9 @@ PageId PageTable::add_page(Page page) {
   free_ids_.pop_back();
   set_state(id, {.bytes = page.bytes,
                  .tier = page.device ? Tier::device : Tier::host,
-                 .blank = !page.mapped});
+                 .blank = !page.mapped,
+                 .used_at = residency.progress_seconds,
+                 .parked = page.device || page.host ? Parked::no : Parked::empty});
   page.unmapped_since = Clock::now();
   set_usable(id, page.mapped);
   pages_.reset(id);
@@ -129,7 +131,8 @@ bool PageTable::invariant() const {
     const bool resident = state.tier == Tier::device;
     (resident ? on_device : on_host) += state.bytes;
     holds = holds && static_cast<bool>(page.device) == resident &&
-            static_cast<bool>(page.host) == (!resident || state.has_host_copy) &&
+            static_cast<bool>(page.host) == (resident ? state.has_host_copy : !state.is_parked()) &&
+            !(state.is_parked() && (resident || page.mapped_addresses != 0)) &&
             page.mapped != unusable_.contains(id) && !(state.blank && page.mapped);
   });
   return holds && on_device <= residency.device_bytes && on_host <= residency.host_bytes;

@@ -9,6 +9,7 @@ namespace spillway {
 namespace {
 
 constexpr auto kLongestWaitAtExit = std::chrono::seconds(2);
+constexpr Bytes kRoomForTools = 16 * kMiB;
 
 }  // namespace
 
@@ -23,7 +24,18 @@ bool Pager::prepare(CUcontext context) {
     if (state_.tools) return true;
   }
   const DriverScope scope(state_.driver, context);
+  // The new context may have taken all the headroom that other processes left.
+  const auto occupancy = state_.measure_card();
+  const bool is_full = occupancy && occupancy->within_reach < kRoomForTools;
+  if (is_full) yield_device_memory(kRoomForTools);
   const std::string problem = start_in(context);
+  if (is_full) reclaim_device_memory(kRoomForTools);
+  if (problem.empty()) {
+    share_.take_seat();
+    if (const std::string refusal = quotas_.secure_guarantee(); !refusal.empty()) {
+      print_line(refusal + "; until it can, allocations there are refused");
+    }
+  }
   // Pages that exist stay ours, though none can move without the tools.
   if (problem.empty() || reserved_) return true;
   unpaged_ = true;
@@ -50,6 +62,11 @@ std::string Pager::start_in(CUcontext context) {
     problem = fmt::format("cannot load Spillway's GPU code ({})", driver.error_name(error));
   } else if (!reserved_) {
     problem = check_host_frames(*tools, state_.frames, state_.space);
+  }
+  if (problem.empty() && state_.parking != nullptr) {
+    if (const CUresult error = parking_.equip(*tools)) {
+      problem = fmt::format("cannot prepare the tiers below RAM ({})", driver.error_name(error));
+    }
   }
   if (!problem.empty()) {
     if (tools->key != 0) driver.mem_free(tools->key);
@@ -255,12 +272,15 @@ bool Pager::yield_device_memory(Bytes bytes) {
   const DriverScope relaxed(state_.driver, nullptr);
   Lock lock(state_.mutex);
   state_.extra_headroom += bytes;
-  if (!state_.tools) return false;
-  const Bytes before = state_.frames.held(Tier::device);
-  state_.refresh_budget();
-  gate_.await_room(lock);
-  state_.frames.trim(Tier::device, 0);
-  return state_.frames.held(Tier::device) < before;
+  if (state_.tools) {
+    const Bytes before = state_.frames.held(Tier::device);
+    state_.refresh_budget();
+    gate_.await_room(lock);
+    state_.frames.trim(Tier::device, 0);
+    if (state_.frames.held(Tier::device) < before) return true;
+  }
+  lock.unlock();
+  return share_.await_relief();
 }
 
 void Pager::reclaim_device_memory(Bytes bytes) {
@@ -268,13 +288,21 @@ void Pager::reclaim_device_memory(Bytes bytes) {
   state_.extra_headroom -= bytes;
 }
 
-void Pager::freeze() {
+bool Pager::freeze() {
   const DriverScope relaxed(state_.driver, nullptr);
   Lock lock(state_.mutex);
+  const auto any_parked = [&] {
+    return state_.parking != nullptr && parking_.recount().parked != 0;
+  };
+  if (any_parked() && !recall_.everything_fits()) {
+    recall_.refuse(state_.residency.total_bytes(), "a driver function that Spillway does not know");
+    return false;
+  }
   scheduler_.stop();
   ++state_.held_launches;
   if (state_.make_all_usable(lock) == CUDA_SUCCESS) scheduler_.stop_observing();
   --state_.held_launches;
+  return !any_parked();
 }
 
 Statistics Pager::shut_down() {

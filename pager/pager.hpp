@@ -5,6 +5,7 @@
 #include <span>
 
 #include "pager/pools.hpp"
+#include "pager/recall.hpp"
 #include "pager/reservations.hpp"
 
 namespace spillway {
@@ -15,6 +16,8 @@ class Pager {
 
   [[nodiscard]] const Card& card() const { return state_.card; }
   Gate& gate() { return gate_; }
+  Share& share() { return share_; }
+  Quotas& quotas() { return quotas_; }
   Placer& placer() { return placer_; }
   Allocator& allocator() { return allocator_; }
   Pools& pools() { return pools_; }
@@ -26,6 +29,7 @@ class Pager {
   bool prepare(CUcontext context);
   [[nodiscard]] bool is_unpaged() const { return unpaged_; }
   [[nodiscard]] bool is_ready() const { return reserved_; }
+  [[nodiscard]] Bytes held_on_device() const { return state_.frames.held(Tier::device); }
   // Empty until it is ready.
   [[nodiscard]] Span addresses() const { return reserved_ ? state_.space.program() : Span{}; }
 
@@ -68,13 +72,14 @@ class Pager {
 
   // After the driver has taken device memory that we do not page.
   void follow_budget();
-  // Evicts so that the driver has `bytes` more for itself. True if anything was given up. The
-  // room is kept free until the same amount is reclaimed.
+  // Evicts, or has other processes evict, so that the driver has `bytes` more for itself. True if
+  // anything may have been given up. The room is kept free until the same amount is reclaimed.
   bool yield_device_memory(Bytes bytes);
   void reclaim_device_memory(Bytes bytes);
 
-  // Maps every page and never moves one again, so that work may bypass the gate.
-  void freeze();
+  // Maps every page and never moves one again, so that work may bypass the gate. False if some
+  // stay parked.
+  bool freeze();
   Statistics shut_down();
 
  private:
@@ -83,9 +88,13 @@ class Pager {
 
   DeviceState state_;
   Scheduler scheduler_{state_};
+  Parking parking_{state_};
   Scanner scanner_{state_, scheduler_};
-  Gate gate_{state_, scheduler_, scanner_};
-  Placer placer_{state_, scheduler_};
+  Share share_{state_, scheduler_};
+  Recall recall_{state_, scheduler_, share_};
+  Quotas quotas_{state_, scheduler_, share_};
+  Gate gate_{state_, scheduler_, scanner_, share_};
+  Placer placer_{state_, scheduler_, share_, quotas_};
   Allocator allocator_{state_, scheduler_, placer_};
   Pools pools_{state_, allocator_};
   Handles handles_{state_, scheduler_, gate_, placer_};

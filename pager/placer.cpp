@@ -6,16 +6,15 @@
 #include <utility>
 
 #include "pager/evidence.hpp"
+#include "pager/recall.hpp"
 #include "support/message.hpp"
 
 namespace spillway {
 
 CUresult Placer::check_limit(Bytes bytes) {
-  const std::optional<Bytes>& limit = state_.card.limit;
-  if (limit && bytes > minus_or_zero(*limit, allocated_)) {
-    return refuse(fmt::format("the program may allocate {} in all; raise SPILLWAY_LIMIT",
-                              format_bytes(*limit)));
-  }
+  const Bytes total = allocated_ + std::min(bytes, kUnlimited);
+  if (std::string problem = quotas_.reserve(total); !problem.empty())
+    return refuse(std::move(problem));
   return bytes > state_.space.program().bytes ? refuse_for_host() : CUDA_SUCCESS;
 }
 
@@ -29,7 +28,16 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   Lock lock(state_.mutex);
   state_.destroy_condemned(lock);
   state_.refresh_budget();
-  const bool fits = bytes <= device_room() || bytes <= device_room() + host_room();
+  const bool is_promised =
+      state_.recall != nullptr && bytes > device_room() &&
+      state_.recall->promise(lock, bytes - round_down(device_room(), state_.card.page_bytes));
+  const auto lacking = [&] {
+    return is_promised || bytes <= device_room()
+               ? 0
+               : minus_or_zero(bytes, device_room() + host_room());
+  };
+  if (const Bytes missing = lacking()) share_.await_room_for(lock, bytes, missing);
+  const bool fits = lacking() == 0;
   lock.unlock();
 
   std::vector<Page> pages;
@@ -37,7 +45,7 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   for (Bytes at = 0; at < bytes && result == CUDA_SUCCESS; at += state_.card.page_bytes) {
     Page page{.bytes = std::min(state_.card.page_bytes, bytes - at)};
     if (address != 0) page.addresses = {address + at};
-    result = place(page);
+    result = place(page, is_promised);
     if (result == CUDA_SUCCESS) pages.push_back(std::move(page));
   }
   const bool spills = std::ranges::any_of(pages, [](const Page& page) { return !page.device; });
@@ -50,25 +58,37 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   }
   if (result == CUDA_SUCCESS && spills) {
     scheduler_.note_pressure();
-    if (address != 0 && !state_.may_leave_unmapped()) result = state_.make_usable(lock, ids);
+    if (address != 0 && !state_.may_leave_unmapped()) {
+      std::vector<PageId> framed = ids;
+      std::erase_if(framed, [&](PageId id) {
+        return state_.residency.pages[id].is_parked() && !state_.stopped;
+      });
+      result = state_.make_usable(lock, framed);
+    }
   }
   if (result == CUDA_SUCCESS) {
     adopt(ids);
+    share_.note_allocation(spills);
     if (spills && address != 0) note_pages_on_host(state_, address, ids);
   } else {
     state_.table.condemn(ids, {address, address != 0 ? bytes : 0});
     state_.destroy_condemned(lock);
   }
   lock.unlock();
-  if (result == CUDA_SUCCESS && spills) tell_of_spill();
   return result == CUDA_ERROR_OUT_OF_MEMORY ? refuse_for_host() : result;
 }
 
 // What does not fit starts on the host, so an allocation never waits for work in flight. Its
 // first use fetches it without a copy.
-CUresult Placer::place(Page& page) {
-  const CUresult result = place_on(Tier::device, page);
-  return result == CUDA_ERROR_OUT_OF_MEMORY ? place_on(Tier::host, page) : result;
+CUresult Placer::place(Page& page, bool is_promised) {
+  CUresult result = place_on(Tier::device, page);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) result = place_on(Tier::host, page);
+  if (result != CUDA_ERROR_OUT_OF_MEMORY || state_.recall == nullptr) return result;
+  Lock lock(state_.mutex);
+  // Moves that began meanwhile can take the room that was counted on.
+  if (!is_promised && !state_.recall->promise(lock, page.bytes, page.bytes)) return result;
+  state_.residency.host_bytes += page.bytes;
+  return CUDA_SUCCESS;
 }
 
 CUresult Placer::place_on(Tier tier, Page& page) {
@@ -100,9 +120,18 @@ Bytes Placer::host_room() const {
                        residency.host_bytes + state_.card.spare_host);
 }
 
+Bytes Placer::room_below_device() const {
+  if (state_.parking == nullptr) return host_room();
+  // What is left on the device may be too little for a page.
+  const Bytes taken = state_.residency.host_bytes + state_.card.spare_host + state_.card.page_bytes;
+  return std::max(host_room(),
+                  minus_or_zero(state_.parking->ram_limit() + state_.parking->promisable(), taken));
+}
+
 std::uint64_t Placer::note_allocation(Span span, Field kind) {
   allocated_ += span.bytes;
   gauge_.set(allocated_);
+  share_.declare_allocated(allocated_);
   state_.services.log.record("alloc", {{"address", Hex{span.address}},
                                        {"bytes", span.bytes},
                                        {"device", state_.card.device},
@@ -118,6 +147,7 @@ std::uint64_t Placer::note_allocation(Span span, Field kind) {
 void Placer::note_free(Span span, Field detail) {
   allocated_ -= span.bytes;
   gauge_.set(allocated_);
+  share_.declare_allocated(allocated_);
   state_.services.log.record("free",
                              {{"address", Hex{span.address}}, {"bytes", span.bytes}, detail});
 }
@@ -132,30 +162,43 @@ Usage Placer::usage() {
   usage.on_host = minus_or_zero(residency.host_bytes, residency.leaving_bytes);
   usage.unpaged = state_.unpaged_bytes;
   usage.budget = residency.budget;
+  if (state_.parking != nullptr) usage.parked = state_.parking->recount();
   const Bytes all_tiers =
-      residency.budget +
+      residency.budget + (state_.parking != nullptr ? state_.parking->promisable() : 0) +
       minus_or_zero(std::min(residency.host_limit, obtainable), state_.card.spare_host);
-  usage.limit = std::min(state_.card.limit.value_or(all_tiers), all_tiers);
+  usage.limit = std::min(state_.quota.limit.value_or(all_tiers), all_tiers);
   usage.totals = state_.statistics;
   return usage;
 }
 
+Bytes Placer::room_below() {
+  const std::lock_guard lock(state_.mutex);
+  return room_below_device();
+}
+
 Bytes Placer::free_bytes() {
   const std::lock_guard guard(mutex_);
-  const std::lock_guard lock(state_.mutex);
+  Lock lock(state_.mutex);
+  share_.refresh(lock);
   const Card& card = state_.card;
   const Residency& residency = state_.residency;
   state_.refresh_budget();
   Bytes free = card.told_size ? minus_or_zero(*card.told_size, allocated_ + state_.unpaged_bytes)
-                              : minus_or_zero(state_.within_reach,
+                              : minus_or_zero(state_.within_reach + state_.lent,
                                               residency.device_bytes + residency.host_bytes);
   if (free > device_room()) {
-    free = std::min(free, round_down(device_room() + host_room(), kGranule));
+    free = std::min(free, round_down(device_room() + room_below_device(), kGranule));
   }
-  return card.limit ? std::min(free, minus_or_zero(*card.limit, allocated_)) : free;
+  const std::optional<Bytes>& limit = state_.quota.limit;
+  return limit ? std::min(free, minus_or_zero(*limit, allocated_ + share_.allocated_by_group()))
+               : free;
 }
 
 CUresult Placer::refuse_for_host() {
+  if (std::string why = state_.recall != nullptr ? state_.recall->take_refusal() : "";
+      !why.empty()) {
+    return refuse(std::move(why));
+  }
   const HostAccount& host = state_.services.host;
   const bool by_setting = host.limit_was_set() && host.limit() <= host.held() + host.obtainable();
   return refuse(by_setting ? fmt::format("device memory is full and host memory is limited to {}; "
@@ -172,6 +215,7 @@ CUresult Placer::refuse(std::string why) {
 
 void Placer::report_refusal(Bytes bytes) {
   const std::lock_guard guard(mutex_);
+  share_.declare_allocated(allocated_);
   const std::string why = std::exchange(refusal_, {});
   if (why.empty()) return;  // the limit was the program's own
   state_.services.log.record("out_of_memory", {{"bytes", bytes}, {"allocated_bytes", allocated_}});
@@ -179,15 +223,6 @@ void Placer::report_refusal(Bytes bytes) {
     print_line(fmt::format("out of memory for {} with {} allocated on GPU {}: {}",
                            format_bytes(bytes), format_bytes(allocated_), state_.card.device, why));
   }
-}
-
-void Placer::tell_of_spill() {
-  if (state_.services.settings.quiet || state_.services.told_of_spill.exchange(true)) return;
-  Lock lock(state_.mutex);
-  const Bytes budget = state_.residency.budget;
-  lock.unlock();
-  print_line(fmt::format("GPU {} is past its {} of device memory; spilling to host RAM",
-                         state_.card.device, format_bytes(budget)));
 }
 
 }  // namespace spillway

@@ -4,15 +4,15 @@
 #include <mutex>
 #include <string>
 
-#include "pager/scheduler.hpp"
-#include "pager/usage.hpp"
+#include "pager/quotas.hpp"
 
 namespace spillway {
 
 // Callers do not hold the state's lock.
 class Placer {
  public:
-  Placer(DeviceState& state, Scheduler& scheduler) : state_(state), scheduler_(scheduler) {}
+  Placer(DeviceState& state, Scheduler& scheduler, Share& share, Quotas& quotas)
+      : state_(state), scheduler_(scheduler), share_(share), quotas_(quotas) {}
 
   // Nothing else is allocated, mapped or released while the result is held. These need it:
   Lock exclude() { return Lock(mutex_); }
@@ -28,6 +28,8 @@ class Placer {
 
   // Does not wait for an allocation under way. For one caller only, since it restarts the swing.
   Usage usage();
+  // How much could be evicted. It does not wait either.
+  Bytes room_below();
 
   // And these take it.
   // Tells the user why the last request ran out of memory.
@@ -36,16 +38,18 @@ class Placer {
   Bytes free_bytes();
 
  private:
-  CUresult place(Page& page);
+  CUresult place(Page& page, bool is_promised);
   CUresult place_on(Tier tier, Page& page);
   [[nodiscard]] Bytes device_room() const;
   [[nodiscard]] Bytes host_room() const;
+  [[nodiscard]] Bytes room_below_device() const;
   CUresult refuse(std::string why);
   CUresult refuse_for_host();
-  void tell_of_spill();
 
   DeviceState& state_;
   Scheduler& scheduler_;
+  Share& share_;
+  Quotas& quotas_;
 
   std::mutex mutex_;
   Bytes allocated_ = 0;

@@ -21,6 +21,7 @@ Process::Process(const Driver& functions, const Settings& settings)
                       {"host_limit_bytes", services.host.limit()},
                       {"program", services.program.c_str()}});
   monitor_.start();
+  neighbours_.start();
 }
 
 Pager* Process::pager_for(CUdevice device) const {
@@ -130,9 +131,9 @@ CUresult Process::end_context(const std::function<CUresult(CUcontext&)>& call) {
   return result;
 }
 
-CUresult Process::evict_and_retry(Bytes expected, const std::function<CUresult()>& call) const {
+CUresult Process::evict_and_retry(Pager* pager, Bytes expected,
+                                  const std::function<CUresult()>& call) const {
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-  Pager* pager = current_pager();
   if (pager == nullptr) return result;
   if (pager->pools().release_idle()) result = call();
   const Bytes total = pager->card().total;
@@ -146,13 +147,12 @@ CUresult Process::evict_and_retry(Bytes expected, const std::function<CUresult()
   return result;
 }
 
-void Process::freeze() const {
-  for (const auto& pager : pagers_) pager->freeze();
-}
+bool Process::freeze() const { return std::ranges::all_of(pagers_, &Pager::freeze); }
 
 void Process::shut_down() {
   exiting_ = true;
   monitor_.stop();
+  neighbours_.stop();
   Statistics totals;
   for (const auto& pager : pagers_) totals += pager->shut_down();
   services.trace.finish();

@@ -13,6 +13,7 @@
 #include "pager/kernel_arguments.hpp"
 #include "pager/loaded_code.hpp"
 #include "pager/monitor.hpp"
+#include "pager/neighbours.hpp"
 #include "pager/pager.hpp"
 
 namespace spillway {
@@ -60,18 +61,27 @@ class Process {
   // Runs a driver call that takes device memory, evicting and retrying while it finds too little.
   CUresult with_room(Bytes expected, auto call) const {
     const CUresult result = call();
-    return result == CUDA_ERROR_OUT_OF_MEMORY ? evict_and_retry(expected, call) : result;
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? evict_and_retry(current_pager(), expected, call)
+                                              : result;
+  }
+  // The same, where the device need not be the current one.
+  CUresult with_room_on(CUdevice device, auto call) const {
+    const CUresult result = call();
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? evict_and_retry(pager_for(device), 0, call)
+                                              : result;
   }
 
-  void freeze() const;
+  bool freeze() const;  // see Pager
   void shut_down();
 
  private:
   Pager* first_pager(auto is_wanted) const;
-  CUresult evict_and_retry(Bytes expected, const std::function<CUresult()>& call) const;
+  CUresult evict_and_retry(Pager* pager, Bytes expected,
+                           const std::function<CUresult()>& call) const;
 
   std::vector<std::unique_ptr<Pager>> pagers_;
   Monitor monitor_{services, pagers_};
+  Neighbours neighbours_{services, pagers_};
   std::mutex mutex_;
   std::atomic<bool> exiting_ = false;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <optional>
 #include <set>
 #include <span>
@@ -75,6 +76,8 @@ struct Region {
   StoredPointers stored;
   std::unordered_set<std::uint64_t> given_to;  // kernels
   Ranges ranges;
+  // When the scans began that read all of its pieces, and may not have ended.
+  std::multiset<std::chrono::steady_clock::time_point> scans_of_pieces;
 
   // Its pointers are followed only part of the way, or there is no room to find out otherwise.
   [[nodiscard]] bool is_pool(Bytes budget) const { return !whole || paged_bytes > budget; }

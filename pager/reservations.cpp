@@ -9,6 +9,7 @@ namespace spillway {
 namespace {
 
 constexpr auto kLongestWaitForProbes = std::chrono::seconds(30);
+constexpr auto kLongestWaitForScans = std::chrono::minutes(5);
 
 }  // namespace
 
@@ -87,7 +88,8 @@ CUresult Reservations::attach(const Mapping& mapping) {
   DeviceAddress next = mapping.span.address;
   for (const PageId id : pages) {
     Page& page = table[id];
-    if (page.mapped || !can_wait) needed_now.push_back(id);
+    const bool stays_parked = state_.residency.pages[id].is_parked() && !state_.stopped;
+    if (page.mapped || !(can_wait || stays_parked)) needed_now.push_back(id);
     page.addresses.push_back(next);
     page.mapped = false;
     table.set_usable(id, false);
@@ -110,6 +112,10 @@ void Reservations::detach(Lock& lock, const Mapping& mapping) {
     scheduler_.await_briefly(lock, [&] { return region.users == 0; });
   }
   state_.table.detach(region, mapping.span);
+  const auto scans_ended = [&, now = Clock::now()] {
+    return region.scans_of_pieces.empty() || *region.scans_of_pieces.begin() > now;
+  };
+  if (!scans_ended()) scheduler_.await_briefly(lock, scans_ended, kLongestWaitForScans);
   // The trace's probes read behind every argument, also one that the kernel leaves alone.
   const WriteProbe& probe = state_.recorder.probe;
   const auto probes_ended = [&, begun = probe.samples()] {

@@ -76,6 +76,10 @@ std::vector<Scanner::Job> Scanner::list_jobs(const Work& work, const Reach& reac
         const DeviceAddress start = round_down(pointer, kAlignment);
         jobs.push_back({{start, std::min(kScannedInPool, page.end() - start)}, i});
       }
+    } else if (!region.whole) {
+      for (const DeviceAddress start : region.starts) {
+        jobs.push_back({state_.table.page_holding(region, start), i});
+      }
     } else {
       jobs.push_back({{region.span.address, round_up(region.used, kAlignment)}, i});
     }

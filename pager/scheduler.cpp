@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "pager/recall.hpp"
 #include "support/message.hpp"
 #include "support/thread.hpp"
 
@@ -107,6 +108,11 @@ void Scheduler::advance() {
   if (can_move() && state_.policy->moves_pages() && (needs_plan_ || is_blocked())) plan();
 }
 
+void Scheduler::replan() {
+  needs_plan_ = true;
+  advance();
+}
+
 void Scheduler::note_launch() {
   needs_plan_ = true;
   if (std::exchange(supervisor_dozing_, false)) wake_supervisor_.notify_one();
@@ -122,6 +128,30 @@ void Scheduler::note_timeout(const char* reason) {
 void Scheduler::pause(Lock& lock) {
   ++pauses_;
   state_.changed.wait(lock, [&] { return is_quiet(); });
+}
+
+void Scheduler::visit(Lock& lock, const std::function<void()>& action) {
+  if (pauses_ != 0 || !state_.tools) return;
+  ++visitors_;
+  const std::unique_ptr<int, void (*)(int*)> leaving(&visitors_, [](int* count) { --*count; });
+  {
+    const DriverScope scope(state_.driver, state_.tools->context);
+    const Unlocked unlocked(lock);
+    action();
+  }
+  if (pauses_ != 0 || state_.stopped) state_.changed.notify_all();
+}
+
+bool Scheduler::measure_card(Lock& lock) {
+  bool failed = false;
+  std::optional<DeviceState::Occupancy> occupancy;
+  visit(lock, [&] {
+    occupancy = state_.measure_card();
+    failed = !occupancy;
+  });
+  state_.set_budget(occupancy);
+  needs_plan_ = true;
+  return !failed;
 }
 
 void Scheduler::stop() {
@@ -188,7 +218,9 @@ void Scheduler::plan() {
   for (const Move& move : planned.moves) {
     // Taken now, so that the next plan does not count on the same frame.
     Page& page = state_.table[move.page];
-    if (!page.host) state_.frames.take_pooled(Tier::host, page.bytes, page.host);
+    if (!page.host && !page.parcel && move.to == Tier::host) {
+      state_.frames.take_pooled(Tier::host, page.bytes, page.host);
+    }
     ++(move.to == Tier::device ? fetches_ : evictions_);
     ++state_.moves;
     state_.table.set_usable(move.page, false);
@@ -215,10 +247,11 @@ void Scheduler::run_moves(int bench) {
 
     // The device frame is on its way to another page by now. If this fails, the gate tries again.
     const PageState& page = state_.residency.pages[move.page];
-    const bool can_wait =
-        arrived && !page.escaped &&
+    const bool is_out_of_reach =
+        !page.escaped &&
         (move.returns ? state_.is_overlapping() : page.blank && state_.may_leave_unmapped());
-    if (!can_wait && !page.moving && !state_.table[move.page].mapped) {
+    const bool can_wait = arrived && (is_out_of_reach || (!state_.admitting && !state_.stopped));
+    if (!can_wait && !page.moving && !page.is_parked() && !state_.table[move.page].mapped) {
       state_.map_in_place(lock, move.page);
     }
   }
@@ -313,18 +346,17 @@ void Scheduler::keep_house(Lock& lock) {
 #endif
   state_.destroy_condemned(lock);
   if (!state_.observing) return;
-  lock.unlock();
-  const auto occupancy = state_.measure_card();
-  lock.lock();
-  state_.set_budget(occupancy);
-  needs_plan_ = true;
+  measure_card(lock);
 
   const Clock::time_point now = Clock::now();
   const auto overdue = std::ranges::find_if(state_.table.unusable(), [&](PageId id) {
-    return !state_.residency.pages[id].moving &&
+    return !state_.residency.pages[id].moving && !state_.residency.pages[id].is_parked() &&
            now - state_.table[id].unmapped_since > kLongestUnmapped;
   });
-  if (overdue != state_.table.unusable().end()) state_.map_in_place(lock, *overdue);
+  if (overdue != state_.table.unusable().end() && state_.admitting && !state_.is_taking_back()) {
+    state_.map_in_place(lock, *overdue);
+  }
+  if (state_.recall != nullptr) state_.recall->make_way_for_evictions(lock);
 
   const Residency& residency = state_.residency;
   if (residency.host_bytes != 0 || residency.device_bytes > residency.budget ||
@@ -333,11 +365,14 @@ void Scheduler::keep_house(Lock& lock) {
     last_pressure_ = now;
   }
   const bool fits_again = now - last_pressure_ > kFittingBeforeBypass;
+  if (fits_again) stop_observing();
+  // Host frames are slow to make, and a process that shares the card will need them again.
+  if (state_.grant.pressed) return;
   if (fits_again) {
-    stop_observing();
     while (Frame copy = state_.take_host_copy([](const PageState&) { return true; })) {
       state_.frames.pool(copy);
     }
+    if (state_.parking != nullptr) state_.parking->drop_copies();
   }
   if (fits_again || now - last_progress_ > kIdleBeforeTrimming) {
     const Unlocked unlocked(lock);

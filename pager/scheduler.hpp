@@ -32,12 +32,14 @@ class Scheduler {
   [[nodiscard]] bool is_blocked() const { return !demands_.empty() && !is_moving(); }
   [[nodiscard]] bool is_moving() const { return state_.moves > state_.abandoned_moves; }
   [[nodiscard]] bool is_quiet() const {
-    return state_.moves == 0 && !supervisor_busy_ && !making_frame_;
+    return state_.moves == 0 && !supervisor_busy_ && visitors_ == 0 && !making_frame_;
   }
   [[nodiscard]] bool can_move() const;
 
   // Retires finished work and starts the moves that can start.
   void advance();
+  // The same, after the budget has changed.
+  void replan();
   void retire();
   // For memory that the program has given up, and that a move, or a stray pointer in another
   // thread's launch, holds a little longer.
@@ -53,6 +55,11 @@ class Scheduler {
   // Between these two, no move is in progress and the threads leave every context alone.
   void pause(Lock& lock);
   void resume() { --pauses_; }
+  [[nodiscard]] bool is_paused() const { return pauses_ != 0; }
+  // Runs `action` without the lock and in the tools' context, unless that is about to end.
+  void visit(Lock& lock, const std::function<void()>& action);
+  // Follows the card's free memory. False if the driver fails, as it does after a GPU fault.
+  bool measure_card(Lock& lock);
 
   // Ends moves for good. Work then needs the gate only while pages are unmapped.
   void stop();
@@ -81,6 +88,7 @@ class Scheduler {
   std::list<const Demand*> demands_;
   Flight unobserved_;  // stands for all work that bypassed the gate
   int pauses_ = 0;
+  int visitors_ = 0;
   bool supervisor_busy_ = false;
   bool supervisor_dozing_ = false;
   bool needs_plan_ = false;

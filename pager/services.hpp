@@ -6,6 +6,7 @@
 
 #include "pager/captures.hpp"
 #include "pager/host_account.hpp"
+#include "pager/identity.hpp"
 #include "pager/unpaged_account.hpp"
 #include "support/call_stacks.hpp"
 #include "support/event_log.hpp"
@@ -24,7 +25,12 @@ struct Bypass {
 
 struct Services {
   Services(const Driver& functions, const Settings& chosen)
-      : driver(functions), settings(chosen), log(settings), trace(settings), host(settings) {}
+      : driver(functions),
+        settings(chosen),
+        log(settings),
+        trace(settings),
+        identity(settings),
+        host(settings, &rounds) {}
 
   const Driver driver;
   const Settings settings;
@@ -33,6 +39,8 @@ struct Services {
   CallStacks stacks{settings, log};
   const Nvtx nvtx;
   TraceFile trace;
+  Identity identity;
+  Rounds rounds;
   HostAccount host;
   UnpagedAccount unpaged{log, stacks};
   Captures captures;

@@ -23,6 +23,13 @@ namespace spillway {
   X(prefetched_bytes)        \
   X(unused_prefetched_bytes) \
   X(copied_in_bytes)         \
+  X(compressed_bytes)        \
+  X(compressed_to_bytes)     \
+  X(disk_written_bytes)      \
+  X(disk_read_bytes)         \
+  X(peak_disk_bytes)         \
+  X(unparked_bytes)          \
+  X(narrowed_launches)       \
   X(failed_moves)            \
   X(timeouts)
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "pager/statistics.hpp"
+#include "policy/claimant.hpp"
 #include "support/forecast.hpp"
 
 namespace spillway {
@@ -29,15 +30,34 @@ class Gauge {
   Swing swing_;
 };
 
+struct ParkedTotals {
+  Bytes parked = 0;
+  Bytes compressed = 0;  // of those, in RAM
+  Bytes packed = 0;      // the frames that these take
+  Bytes on_disk = 0;
+};
+
 struct Usage {
   Bytes allocated = 0;
   Swing swing;  // of `allocated`, since the last reading
   Bytes resident = 0;
   Bytes on_host = 0;
+  ParkedTotals parked;  // of those on the host
   Bytes unpaged = 0;
   Bytes budget = 0;
   Bytes limit = 0;  // the most that could be allocated now
   Statistics totals;
+};
+
+// The same, of its place among the processes on that GPU.
+struct Standing {
+  const char* activity;
+  double weight;
+  Bytes guarantee;
+  Bytes working_set;
+  std::optional<Bytes> share;  // empty while there is enough for all
+  double wait_seconds;
+  Claimant::Totals totals;
 };
 
 }  // namespace spillway

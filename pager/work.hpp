@@ -27,6 +27,10 @@ struct Work {
   std::vector<Span> spans;              // each reaches only itself
   std::optional<Bytes> traffic;         // see Use
   bool copies_to_host = false;
+
+  // For an opaque kernel: whether its pointers are all known, and the unpaged memory behind them.
+  bool arguments_were_read = false;
+  std::vector<Span> unpaged;
 };
 
 }  // namespace spillway

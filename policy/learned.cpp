@@ -142,7 +142,8 @@ class Learned final : public Policy {
   Choice choose_victim(const Residency& residency, std::uint64_t distance, bool patient) override {
     const Choice choice = regime_.is_loop() ? furthest_in_loop(residency, distance, patient)
                                             : least_worth_keeping(residency, distance);
-    if (choice.victim) {
+    // A falling budget says nothing of how well pages were chosen.
+    if (choice.victim && !residency.is_over_budget()) {
       regime_.evicted(*choice.victim, residency);
       tolls_.evicted(*choice.victim, residency);
     }
@@ -203,7 +204,7 @@ class Learned final : public Policy {
     residency.pages.for_each([&](PageId id, const PageState& page) {
       const bool coming = notes_[id].walk == walk_;
       if (!residency.can_evict(page) || (coming && distance != 0)) return;
-      const int copies = page.dead ? 0 : page.has_host_copy ? 1 : 2;
+      const int copies = page.dead ? 0 : page.has_copy() ? 1 : 2;
       const std::tuple candidate{coming, copies * reuse_.worth(id, sequence_.now()), id};
       if (!least || candidate < *least) least = candidate;
     });
@@ -262,7 +263,7 @@ class Learned final : public Policy {
   [[nodiscard]] double eviction_cost(const Residency& residency, PageId id) const {
     const PageState& page = residency.pages[id];
     if (page.dead) return kCostOfDead;
-    const double leaving = page.has_host_copy ? 0 : residency.needs_new_frame(page) ? 3 : 1;
+    const double leaving = page.has_copy() ? 0 : residency.needs_new_frame(page) ? 3 : 1;
     const double mapping = static_cast<double>(4 * kMiB) / static_cast<double>(page.bytes);
     // Streaming a large allocation takes room for all of it at once.
     const double bulk =

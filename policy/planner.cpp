@@ -11,13 +11,9 @@ class Planner {
       : policy_(policy), residency_(residency), request_(request) {}
 
   Plan plan() && {
-    if (make_room(0, 0, Reason::budget) && serve_demand()) {
-      const Bytes total = residency_.device_bytes + residency_.host_bytes;
-      if (total <= residency_.budget) {
-        bring_everything_back();
-      } else {
-        fetch_ahead();
-      }
+    if (make_room(0, 0, Reason::budget) && serve_demand() && residency_.host_bytes != 0) {
+      fetch_ahead();
+      if (residency_.all_will_fit()) bring_everything_back();
     }
     return std::move(plan_);
   }
@@ -48,7 +44,8 @@ class Planner {
 
   void bring_everything_back() {
     residency_.pages.for_each([&](PageId id, const PageState& page) {
-      if (request_.fetch_slots > 0 && page.tier == Tier::host && residency_.can_move(page)) {
+      if (request_.fetch_slots > 0 && waiting_ == 0 && page.tier == Tier::host &&
+          residency_.can_move(page)) {
         fetch({id, 0}, Reason::room);
       }
     });
@@ -71,7 +68,7 @@ class Planner {
 
   bool make_room(Bytes bytes, std::uint64_t distance, Reason reason) {
     while (residency_.device_bytes - residency_.leaving_bytes + set_aside_ + bytes >
-           residency_.budget) {
+           residency_.budget + residency_.promised) {
       if (request_.evict_slots == 0 || residency_.opaque_flights != 0) return false;
       const bool patient = request_.patient && reason != Reason::budget;
       const Choice choice = policy_.choose_victim(residency_, distance, patient);

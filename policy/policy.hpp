@@ -8,14 +8,10 @@
 #include <vector>
 
 #include "policy/residency.hpp"
+#include "support/hash.hpp"
 #include "support/settings.hpp"
 
 namespace spillway {
-
-constexpr std::uint64_t hash_combine(std::uint64_t hash, std::uint64_t value) {
-  hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
-  return hash ^ (hash >> 29U);
-}
 
 // A longer pause is more likely one of a kind, such as loading code, than part of the loop.
 inline constexpr double kLongestSecondsSinceLast = 5e-3;

@@ -42,6 +42,9 @@ class PerPage {
 
 enum class Tier : std::uint8_t { none, device, host };
 
+// Where a page on the host is if it has no frame there, and so cannot be mapped.
+enum class Parked : std::uint8_t { no, empty, compressed, disk };
+
 struct PageState {
   Bytes bytes = 0;
   Tier tier = Tier::none;  // where a moving page comes from
@@ -55,7 +58,14 @@ struct PageState {
   bool escaped = false;        // all work reaches it
   bool fixed = false;
   bool demanded = false;  // the launch that is being served needs it
+  double used_at = 0;     // or made; on Residency::progress_seconds
+  Parked parked = Parked::no;
+  bool has_parked_copy = false;
+  Bytes packed_bytes = 0;  // of RAM, for its compressed form
+  Bytes saved_bytes = 0;   // by that, when it was last parked
 
+  [[nodiscard]] bool is_parked() const { return parked != Parked::no; }
+  [[nodiscard]] bool has_copy() const { return has_host_copy || has_parked_copy; }
   // Waiting for it would change nothing.
   [[nodiscard]] bool is_settled() const { return fixed || (tier == Tier::device && !moving); }
 };
@@ -79,19 +89,27 @@ struct Residency {
   bool any_escaped = false;
 
   Bytes budget = 0;
+  Bytes promised = 0;            // that the budget will grow by, once other processes have yielded
   Bytes device_bytes = 0;        // a moving page counts on both tiers
   Bytes host_bytes = 0;          // without copies of resident pages, which can be dropped
   Bytes host_limit = 0;          // for host_bytes
+  Bytes parking_room = 0;        // by which the tiers below let host_bytes exceed that
   Bytes leaving_bytes = 0;       // of device_bytes
   Bytes fetched_in_flight = 0;   // fetched pages whose first use has not finished
   Bytes arriving_bytes = 0;      // of device_bytes
   double seconds_in_flight = 0;  // the sum of Advice::seconds
+  double progress_seconds = 0;   // a clock that runs while the program's work gets on
   Rates rates;
   std::map<Bytes, int> spare_host_frames;  // how many of each size are made and unused
 
+  [[nodiscard]] Bytes total_bytes() const {
+    return device_bytes + host_bytes - arriving_bytes - leaving_bytes;
+  }
+  [[nodiscard]] bool all_will_fit() const { return total_bytes() <= budget + promised; }
+  [[nodiscard]] bool is_over_budget() const { return device_bytes - leaving_bytes > budget; }
   // Making a host frame takes ten times as long as filling it.
   [[nodiscard]] bool needs_new_frame(const PageState& page) const {
-    return !page.has_host_copy && !spare_host_frames.contains(page.bytes);
+    return !page.has_copy() && !spare_host_frames.contains(page.bytes);
   }
   [[nodiscard]] bool can_move(const PageState& page) const {
     return opaque_flights == 0 && page.pins == 0 && !page.moving && !page.fixed &&
@@ -99,7 +117,7 @@ struct Residency {
   }
   [[nodiscard]] bool can_evict(const PageState& page) const {
     return page.tier == Tier::device && !page.demanded && can_move(page) &&
-           host_bytes + page.bytes <= host_limit;
+           host_bytes + page.bytes - page.saved_bytes <= host_limit + parking_room;
   }
 
   Bytes& bytes_on(Tier tier) { return tier == Tier::device ? device_bytes : host_bytes; }
@@ -111,7 +129,7 @@ struct Residency {
     page.awaiting_use = page.tier == Tier::host;
     bytes_on(other(page.tier)) += page.bytes;
     (page.tier == Tier::device ? leaving_bytes : arriving_bytes) += page.bytes;
-    if (page.tier == Tier::device && !page.has_host_copy) take_spare_frame(page.bytes);
+    if (page.tier == Tier::device && !page.has_copy()) take_spare_frame(page.bytes);
   }
 
   bool take_spare_frame(Bytes bytes) {
@@ -135,6 +153,7 @@ struct Residency {
     PageState& page = pages[id];
     const Bytes fetched = page.awaiting_use ? page.bytes : 0;
     page.awaiting_use = false;
+    page.used_at = progress_seconds;
     fetched_in_flight += fetched;
     return fetched;
   }

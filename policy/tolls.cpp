@@ -20,6 +20,8 @@ constexpr double kMostEarned = 8;
 constexpr double kLeadToDisplace = 3;
 constexpr double kBudgetsPerRanking = 0.5;
 constexpr double kBudgetsPerJudgement = 2;
+// A page that is read once earns just its move, and a timing can come out a little short.
+constexpr double kLeastPayback = 0.75;
 constexpr double kBudgetsOfThrashing = 128;
 
 }  // namespace
@@ -91,7 +93,8 @@ void Tolls::evicted(PageId id, const Residency& residency) {
   spent_ += bytes * (page.has_host_copy ? 1 : 2);
   earned_ += bytes * earned;
   if (spent_ < kBudgetsPerJudgement * static_cast<double>(residency.budget)) return;
-  if (std::exchange(earned_, 0) < std::exchange(spent_, 0)) note_thrashing(residency.budget);
+  if (std::exchange(earned_, 0) < kLeastPayback * std::exchange(spent_, 0))
+    note_thrashing(residency.budget);
 }
 
 void Tolls::note_thrashing(Bytes budget) {

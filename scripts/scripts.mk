@@ -5,7 +5,7 @@ packages:
 
 # PYTHON is the interpreter that has PyTorch. For BENCH_FLAGS, see scripts/bench.py --help.
 PYTHON ?= python3
-bench: $(BUILD)/libspillway.so bench-programs
+bench: $(BUILD)/libspillway.so $(BUILD)/spillway bench-programs
 	$(PYTHON) scripts/bench.py --library $< $(BENCH_FLAGS)
 
 bench-programs: $(BUILD)/demo/live_allocations $(BUILD)/demo/kernels.fatbin

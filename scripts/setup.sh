@@ -16,6 +16,7 @@ needs=(
   "nlohmann-json3-dev=nlohmann/json.hpp"
   "rapidjson-dev=rapidjson/reader.h"
   "libdw-dev=elfutils/libdwfl.h"
+  "liburing-dev=liburing.h"
   "libunwind8=libunwind.so.8"
   "libcpp-httplib-dev=httplib.h"
   "catch2=catch2/catch.hpp catch2/catch_test_macros.hpp"

@@ -47,6 +47,18 @@ bool refers_to(int descriptor, const struct stat& identity) {
   return ::fstat(descriptor, &status) == 0 && same_file(status, identity);
 }
 
+void KeptFile::keep(FileDescriptor next) {
+  if (file_.get() == next.get()) file_.release();
+  close();
+  file_ = std::move(next);
+  ::fstat(file_.get(), &identity_);
+}
+
+void KeptFile::close() {
+  if (!is_intact()) file_.release();
+  file_ = FileDescriptor();
+}
+
 FileDescriptor duplicate(int descriptor) {
   return FileDescriptor(::fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
 }

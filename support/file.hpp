@@ -34,6 +34,28 @@ class FileDescriptor {
 bool same_file(const struct stat& a, const struct stat& b);
 bool refers_to(int descriptor, const struct stat& identity);
 
+// A descriptor that is kept for long. Some programs close every descriptor, and its number may then
+// become one of their own files.
+class KeptFile {
+ public:
+  KeptFile() = default;
+  KeptFile(const KeptFile&) = delete;
+  KeptFile& operator=(const KeptFile&) = delete;
+  ~KeptFile() { close(); }
+
+  void keep(FileDescriptor next);
+  void close();
+
+  [[nodiscard]] bool is_open() const { return static_cast<bool>(file_); }
+  [[nodiscard]] bool is_intact() const { return file_ && refers_to(file_.get(), identity_); }
+  [[nodiscard]] int get() const { return file_.get(); }
+  [[nodiscard]] const FileDescriptor& descriptor() const { return file_; }
+
+ private:
+  FileDescriptor file_;
+  struct stat identity_ {};
+};
+
 // Never 0, 1 or 2: a program that started with one closed would print into our file.
 FileDescriptor duplicate(int descriptor);
 FileDescriptor above_standard_streams(FileDescriptor file);

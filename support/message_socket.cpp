@@ -17,7 +17,8 @@ FileDescriptor new_socket() {
 bool at_name(int (*call)(int, const sockaddr*, socklen_t), const FileDescriptor& socket,
              std::string_view name) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  const std::size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  char* const start = address.sun_path + (name.starts_with('/') ? 0 : 1);
+  const std::size_t length = name.copy(start, sizeof address.sun_path - 1);
   return socket && call(socket.get(), reinterpret_cast<const sockaddr*>(&address),
                         offsetof(sockaddr_un, sun_path) + 1 + length) == 0;
 }
@@ -43,6 +44,7 @@ struct Envelope {
 
 FileDescriptor listen_at(std::string_view name) {
   FileDescriptor socket = new_socket();
+  ::fchmod(socket.get(), 0600);
   if (!at_name(bind, socket, name) || listen(socket.get(), SOMAXCONN) != 0) return {};
   return socket;
 }

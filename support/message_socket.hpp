@@ -10,7 +10,8 @@
 
 namespace spillway {
 
-// Names are in the abstract namespace, so nothing is left behind. Each is empty on failure.
+// A name that is no absolute path is in the abstract namespace, and leaves nothing behind. Each is
+// empty on failure.
 FileDescriptor listen_at(std::string_view name);
 FileDescriptor accept_from(const FileDescriptor& listener);
 // Sending and receiving give up after `patience`.

@@ -9,30 +9,19 @@
 #include <ctime>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "support/random.hpp"
+#include "support/text.hpp"
 
 namespace spillway {
 namespace {
 
-constexpr std::string_view kStatusSuffix = ".status";
+constexpr const char* kStatusSuffix = ".status";
 constexpr const char* kDraftSuffix = ".draft";
-constexpr int kSecondsUntilDraftIsStale = 60;
+constexpr int kSecondsUntilStale = 60;
 constexpr int kMostReadsTried = 4;
 constexpr Bytes kLongestStatus = 64 * kKiB;
-
-FileDescriptor open_folder(const RunFolder& folder) {
-  const int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC | (folder.must_be_private ? O_NOFOLLOW : 0);
-  FileDescriptor opened(::open(folder.path.c_str(), flags));
-  struct stat status {};
-  if (!opened || !folder.must_be_private) return opened;
-  if (::fstat(opened.get(), &status) == 0 && status.st_uid == ::geteuid() &&
-      (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
-    return opened;
-  }
-  errno = EPERM;
-  return {};
-}
 
 struct flock whole_file_lock() {
   return {.l_type = F_WRLCK, .l_whence = SEEK_SET};
@@ -57,17 +46,19 @@ std::optional<PublishedStatus> read_status(int folder, const char* name) {
     struct stat named {};
     if (::fstatat(folder, name, &named, 0) == 0 && same_file(named, opened)) {
       ::unlinkat(folder, name, 0);
+      ::unlinkat(folder, replace_all(name, kStatusSuffix, kControlSuffix).c_str(), 0);
       break;
     }
   }
   return std::nullopt;
 }
 
-void remove_if_stale(int folder, const char* draft) {
+// For what a process leaves if it dies before it has published.
+void remove_if_stale(int folder, const char* name) {
   struct stat status {};
-  if (::fstatat(folder, draft, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-      std::time(nullptr) - status.st_mtime > kSecondsUntilDraftIsStale) {
-    ::unlinkat(folder, draft, 0);
+  if (::fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+      std::time(nullptr) - status.st_mtime > kSecondsUntilStale) {
+    ::unlinkat(folder, name, 0);
   }
 }
 
@@ -95,24 +86,42 @@ std::vector<RunFolder> run_folders(const Settings& settings, const TextByName& e
   return folders;
 }
 
-StatusFile::StatusFile(RunFolder folder) : folder_(std::move(folder)) {
+FileDescriptor open_folder(const RunFolder& folder) {
+  const int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC | (folder.must_be_private ? O_NOFOLLOW : 0);
+  FileDescriptor opened(::open(folder.path.c_str(), flags));
+  struct stat status {};
+  if (!opened || !folder.must_be_private) return opened;
+  if (::fstat(opened.get(), &status) == 0 && status.st_uid == ::geteuid() &&
+      (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
+    return opened;
+  }
+  errno = EPERM;
+  return {};
+}
+
+FileDescriptor make_folder(const RunFolder& folder) {
+  ::mkdir(folder.path.c_str(), 0700);
+  return open_folder(folder);
+}
+
+std::string new_file_stem() {
   // Processes in different PID namespaces can have the same id.
   std::uint32_t salt = 0;
   fill_with_random_bytes(std::as_writable_bytes(std::span(&salt, 1)));
-  name_ = "spillway-" + std::to_string(::getpid()) + "-" + std::to_string(salt);
-  name_ += kStatusSuffix;
+  return "spillway-" + std::to_string(::getpid()) + "-" + std::to_string(salt);
 }
+
+StatusFile::StatusFile(RunFolder folder, const std::string& stem)
+    : folder_(std::move(folder)), name_(stem + kStatusSuffix) {}
 
 StatusFile::~StatusFile() {
   if (const FileDescriptor folder = open_folder(folder_)) {
     ::unlinkat(folder.get(), name_.c_str(), 0);
   }
-  close_current();
 }
 
 int StatusFile::publish(std::string_view text) {
-  ::mkdir(folder_.path.c_str(), 0700);
-  const FileDescriptor folder = open_folder(folder_);
+  const FileDescriptor folder = make_folder(folder_);
   if (!folder) return errno;
   const std::string draft = name_ + kDraftSuffix;
   FileDescriptor next = above_standard_streams(FileDescriptor(
@@ -127,18 +136,8 @@ int StatusFile::publish(std::string_view text) {
     ::unlinkat(folder.get(), draft.c_str(), 0);
     return error;
   }
-  // If the program has closed the last descriptor, this one may have its number.
-  if (current_.get() == next.get()) current_.release();
-  close_current();
-  current_ = std::move(next);
-  ::fstat(current_.get(), &identity_);
+  current_.keep(std::move(next));
   return 0;
-}
-
-// Some programs close every descriptor, and the number may now be one of their own files.
-void StatusFile::close_current() {
-  if (!refers_to(current_.get(), identity_)) current_.release();
-  current_ = FileDescriptor();
 }
 
 std::vector<PublishedStatus> read_statuses(const RunFolder& folder) {
@@ -147,17 +146,18 @@ std::vector<PublishedStatus> read_statuses(const RunFolder& folder) {
   if (!listing) return {};
   const int descriptor = opened.release();
   // Listed first, since a name that is replaced meanwhile can come up twice.
-  std::map<std::string, bool> is_draft;
+  std::set<std::string> names;
   while (const dirent* entry = ::readdir(listing.get())) {
-    const std::string_view name = entry->d_name;
-    if (name.starts_with("spillway-") && name.find(kStatusSuffix) != std::string_view::npos) {
-      is_draft[std::string(name)] = name.ends_with(kDraftSuffix);
-    }
+    if (std::string_view(entry->d_name).starts_with("spillway-")) names.emplace(entry->d_name);
   }
   std::vector<PublishedStatus> statuses;
-  for (const auto& [name, draft] : is_draft) {
-    if (draft) {
+  for (const std::string& name : names) {
+    const bool is_orphan = name.ends_with(kControlSuffix) &&
+                           !names.contains(replace_all(name, kControlSuffix, kStatusSuffix));
+    if (is_orphan || name.ends_with(std::string(kStatusSuffix) + kDraftSuffix)) {
       remove_if_stale(descriptor, name.c_str());
+    } else if (!name.ends_with(kStatusSuffix)) {
+      continue;
     } else if (auto status = read_status(descriptor, name.c_str())) {
       status->path = folder.path + "/" + name;
       statuses.push_back(std::move(*status));

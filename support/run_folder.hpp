@@ -4,8 +4,6 @@
 // not pass to a forked child, and a reader can test it without taking it.
 #pragma once
 
-#include <sys/stat.h>
-
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +14,7 @@
 namespace spillway {
 
 inline constexpr int kStatusVersion = 1;
+inline constexpr const char* kControlSuffix = ".control";
 
 struct RunFolder {
   std::string path;
@@ -26,10 +25,17 @@ struct RunFolder {
 // variables than the user's shell. Empty if the setting is none.
 std::vector<RunFolder> run_folders(const Settings& settings, const TextByName& environment);
 
+// Both are empty on failure, with errno set; EPERM if it must be private and is not.
+FileDescriptor open_folder(const RunFolder& folder);
+FileDescriptor make_folder(const RunFolder& folder);
+
+// What the names of a process's files begin with.
+std::string new_file_stem();
+
 // Not thread-safe.
 class StatusFile {
  public:
-  explicit StatusFile(RunFolder folder);
+  explicit StatusFile(RunFolder folder, const std::string& stem = new_file_stem());
   StatusFile(const StatusFile&) = delete;
   StatusFile& operator=(const StatusFile&) = delete;
   ~StatusFile();
@@ -38,12 +44,9 @@ class StatusFile {
   int publish(std::string_view text);
 
  private:
-  void close_current();
-
   RunFolder folder_;
   std::string name_;
-  FileDescriptor current_;
-  struct stat identity_ {};
+  KeptFile current_;
 };
 
 struct PublishedStatus {

@@ -23,4 +23,9 @@ const char* name_of(Overlap overlap) {
   return overlap == Overlap::extents ? "extents" : "allocations";
 }
 
+const char* name_of(Turns turns) {
+  if (turns == Turns::automatic) return "auto";
+  return turns == Turns::always ? "always" : "never";
+}
+
 }  // namespace spillway

@@ -22,9 +22,11 @@ struct Size {
 
 enum class PolicyKind : std::uint8_t { learned, lru, first_fit };
 enum class Overlap : std::uint8_t { off, allocations, extents };
+enum class Turns : std::uint8_t { automatic, always, never };
 
 const char* name_of(PolicyKind policy);
 const char* name_of(Overlap overlap);
+const char* name_of(Turns turns);
 
 // Set by `spillway run`: a file to which each process appends its summary line.
 inline constexpr const char* kSummaryVariable = "SPILLWAY_INTERNAL_SUMMARY";
@@ -40,6 +42,9 @@ struct Settings {
   Size size;                       // percent of the card; may exceed 100, or be `max`
   Size host;                       // percent of RAM
   Size headroom;                   // percent of the card
+  bool compress = false;
+  std::string disk;
+  Size disk_size;  // percent of the disk's free space
   Bytes page = 64 * kMiB;
   PolicyKind policy = PolicyKind::learned;
   Overlap overlap = Overlap::allocations;
@@ -47,6 +52,10 @@ struct Settings {
   Bytes log_size = 256 * kMiB;
   std::string trace;
   bool stacks = false;
+  double weight = 1;
+  Size guarantee{.kind = Size::Kind::bytes};  // percent of the card
+  std::string group;
+  Turns turns = Turns::automatic;
   std::string run_dir = kAutomaticPath;
   bool quiet = false;
   bool disable = false;

@@ -51,6 +51,7 @@ class Loader {
     settings.log = expand_home(settings.log);
     settings.trace = expand_home(settings.trace);
     settings.config = expand_home(settings.config);
+    settings.disk = expand_home(settings.disk);
     settings.run_dir = expand_home(settings.run_dir);
     if (!loaded_.sources.contains("log")) {
       settings.log = variable(kLastRunVariable);

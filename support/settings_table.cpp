@@ -5,6 +5,8 @@
 #include <bit>
 #include <optional>
 
+#include <fmt/format.h>
+
 #include "support/size_text.hpp"
 #include "support/text.hpp"
 
@@ -17,6 +19,7 @@ bool is_zero(const Size& size) { return size.of(kTiB) == Bytes{0}; }
 bool is_part(const Size& size) { return size.kind != Size::Kind::max && size.percent <= 100; }
 bool is_budget(const Size& size) { return is_part(size) && !is_zero(size); }
 bool is_headroom(const Size& size) { return is_part(size) && size.percent < 100; }
+bool is_guarantee(const Size& size) { return is_part(size) && size.of(kTiB).has_value(); }
 bool is_card_size(const Size& size) { return !is_zero(size); }
 bool is_limit(const Size& size) { return size.kind != Size::Kind::max && !is_zero(size); }
 bool is_log_size(const Size& size) { return size.bytes >= 64 * kKiB; }
@@ -45,6 +48,21 @@ bool assign_budgets(Settings& settings, std::string_view text) {
     budgets.push_back(*size);
   }
   settings.vram = budgets;
+  return true;
+}
+
+bool assign_weight(Settings& settings, std::string_view text) {
+  const auto weight = static_cast<double>(parse_decimal(trim(text)).value_or(0));
+  if (weight < 0.01 || weight > 10'000) return false;
+  settings.weight = weight;
+  return true;
+}
+
+bool assign_group(Settings& settings, std::string_view text) {
+  const std::string_view name = trim(text);
+  const auto is_control = [](unsigned char c) { return c < ' '; };
+  if (name.size() > 200 || std::ranges::any_of(name, is_control)) return false;
+  settings.group = to_lower(name) == "none" ? "" : name;
   return true;
 }
 
@@ -92,6 +110,8 @@ std::string text_of(const std::vector<Size>& sizes) {
 std::string text_of(Bytes bytes) { return format_bytes(bytes); }
 std::string text_of(PolicyKind policy) { return name_of(policy); }
 std::string text_of(Overlap overlap) { return name_of(overlap); }
+std::string text_of(Turns turns) { return name_of(turns); }
+std::string text_of(double number) { return fmt::format("{:g}", number); }
 std::string text_of(bool on) { return on ? "on" : "off"; }
 std::string text_of(const std::string& path) { return path.empty() ? "none" : path; }
 
@@ -121,6 +141,15 @@ constexpr std::array kRows{
                "a size with a unit (32G), up to 100% of RAM, or auto",
                "what is available, cgroup limits included, less a reserve",
                assign_size<&Settings::host, is_part>, show<&Settings::host>},
+    SettingRow{"compress", Type::toggle, "Compress pages that leave the GPU, without loss",
+               "on or off (also 1, 0, true, false, yes, no)", "",
+               assign_toggle<&Settings::compress>, show<&Settings::compress>},
+    SettingRow{"disk", Type::path, "A folder for the pages that RAM cannot hold", "a path, or none",
+               "", assign_path<&Settings::disk>, show<&Settings::disk>},
+    SettingRow{"disk_size", Type::size, "The most disk space for the pages of each GPU",
+               "a size with a unit (200G), up to 100% of the free space, or auto; not 0",
+               "90% of the free space", assign_size<&Settings::disk_size, is_budget>,
+               show<&Settings::disk_size>},
     SettingRow{"headroom", Type::size, "Device memory left for the driver and the desktop",
                "a size with a unit (512M), under 100% of the card, or auto",
                "chosen for the card, with more if it drives a display",
@@ -151,7 +180,21 @@ constexpr std::array kRows{
                "Record in the log where each allocation was made, for spillway leaks",
                "on or off (also 1, 0, true, false, yes, no)", "", assign_toggle<&Settings::stacks>,
                show<&Settings::stacks>},
-    SettingRow{"run_dir", Type::path, "The folder where processes publish their figures",
+    SettingRow{"weight", Type::number, "The share of a contended GPU's memory and time",
+               "a number from 0.01 to 10000", "", assign_weight, show<&Settings::weight>},
+    SettingRow{"guarantee", Type::size, "Device memory that other processes never take",
+               "a size with a unit (4G), or up to 100% of the card", "",
+               assign_size<&Settings::guarantee, is_guarantee>, show<&Settings::guarantee>},
+    SettingRow{"group", Type::name,
+               "A user's processes with the same group have one quota, and run together",
+               "a name of up to 200 bytes, or none", "", assign_group, show<&Settings::group>},
+    SettingRow{"turns", Type::name,
+               "Whether processes that do not fit together take turns; auto does when it is faster",
+               "auto, always or never", "",
+               assign_name<&Settings::turns, Turns::automatic, Turns::always, Turns::never>,
+               show<&Settings::turns>},
+    SettingRow{"run_dir", Type::path,
+               "The folder where processes find each other and publish their figures",
                "a path, auto, or none", "private to the user, under XDG_RUNTIME_DIR or /dev/shm",
                assign_path<&Settings::run_dir>, show<&Settings::run_dir>},
     SettingRow{"quiet", Type::toggle,

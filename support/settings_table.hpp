@@ -13,7 +13,7 @@ namespace spillway {
 inline constexpr std::string_view kVariablePrefix = "SPILLWAY_";
 
 struct SettingRow {
-  enum class Type : std::uint8_t { size, name, path, toggle };
+  enum class Type : std::uint8_t { size, number, name, path, toggle };
 
   std::string_view key;
   Type type;

@@ -12,10 +12,23 @@ namespace {
 // Far above any memory, and far enough below 2^64 that sums of sizes cannot overflow.
 constexpr long double kMostBytes = 1024.0L * kTiB;
 constexpr long double kMostPercent = 100'000;
+constexpr std::string_view kDigits = "0123456789.";
+
+std::optional<Bytes> parse_unit(std::string_view unit) {
+  if (unit.empty() || unit == "b") return 1;
+  const std::size_t power = std::string_view("kmgt").find(unit.front());
+  const std::string_view rest = unit.substr(1);
+  if (power == std::string_view::npos) return std::nullopt;
+  if (!rest.empty() && rest != "b" && rest != "i" && rest != "ib") return std::nullopt;
+  return kKiB << (10 * power);
+}
+
+}  // namespace
 
 // strtod would follow the host program's locale, and accept "inf" and hexadecimal.
 std::optional<long double> parse_decimal(std::string_view text) {
-  if (text.empty() || text == "." || text.size() > 40 || text.find('.') != text.rfind('.'))
+  if (text.find_first_not_of(kDigits) != std::string_view::npos || text.empty() || text == "." ||
+      text.size() > 40 || text.find('.') != text.rfind('.'))
     return std::nullopt;
   long double digits = 0;
   long double scale = 1;
@@ -31,17 +44,6 @@ std::optional<long double> parse_decimal(std::string_view text) {
   return digits / scale;
 }
 
-std::optional<Bytes> parse_unit(std::string_view unit) {
-  if (unit.empty() || unit == "b") return 1;
-  const std::size_t power = std::string_view("kmgt").find(unit.front());
-  const std::string_view rest = unit.substr(1);
-  if (power == std::string_view::npos) return std::nullopt;
-  if (!rest.empty() && rest != "b" && rest != "i" && rest != "ib") return std::nullopt;
-  return kKiB << (10 * power);
-}
-
-}  // namespace
-
 std::optional<Size> parse_size(std::string_view text) {
   // Text copied from a web page often has a no-break space before the unit.
   const std::string lower = to_lower(replace_all(text, "\xc2\xa0", " "));
@@ -49,7 +51,7 @@ std::optional<Size> parse_size(std::string_view text) {
   if (word == "auto") return Size{};
   if (word == "max") return Size{.kind = Size::Kind::max};
 
-  const std::size_t digits = std::min(word.find_first_not_of("0123456789."), word.size());
+  const std::size_t digits = std::min(word.find_first_not_of(kDigits), word.size());
   const auto number = parse_decimal(word.substr(0, digits));
   if (!number) return std::nullopt;
   const std::string_view suffix = trim(word.substr(digits));

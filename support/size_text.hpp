@@ -1,4 +1,4 @@
-// Sizes as people type them.
+// Sizes and numbers as people type them.
 #pragma once
 
 #include <optional>
@@ -8,6 +8,9 @@
 #include "support/settings.hpp"
 
 namespace spillway {
+
+// Digits, with at most one point.
+std::optional<long double> parse_decimal(std::string_view text);
 
 // Reads "8G", "8gb", "7.5 GiB", "50%", "auto", "max" or a count of bytes. Units are binary.
 // Refuses what has two readings: a comma, or a bare number under a mebibyte other than 0.

@@ -62,7 +62,11 @@ $(BUILD)/tests/libchain%.so: tests/loading/chain.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) -DLINK=$* -shared $< -o $@ -Wl,-soname,$(@F) -ldl
 
-$(BUILD)/tests/libsmall_cgroup.so: tests/driver/preload/small_cgroup.cpp
+$(BUILD)/tests/libsmall_%.so: tests/driver/preload/small_%.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) -shared $< -o $@ -ldl
+
+$(BUILD)/tests/libsignal_at_write.so: tests/driver/preload/signal_at_write.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $< -o $@
 
@@ -88,31 +92,24 @@ $(BUILD)/tests/runtime_%: tests/driver/runtime_program.cu
 $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kernels.fatbin
 	$(LINK_TO_DRIVER)
 
+bench-programs: $(BUILD)/demo/codec_rate $(BUILD)/tests/library_kernels.fatbin
+$(BUILD)/demo/codec_rate: $(BUILD)/obj/scripts/codec/codec_rate.o | $(SIM)
+	$(LINK_TO_DRIVER)
+
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
-TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so)
+TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so \
+	libsmall_disk.so libsignal_at_write.so)
 sim-tests: all sanitized-tests $(TEST_AIDS) $(BUILD)/tests/subject $(BUILD)/tests/libprofiler.so
 gpu-tests: $(BUILD)/libspillway.so $(BUILD)/spillway $(TEST_AIDS) $(addprefix $(BUILD)/tests/,driver runtime_static runtime_shared)
 
 # Uses every core, unless the caller chose a number of jobs.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-# Compiling a sanitized library takes longer than the tests spend in it, so each folder is one
-# unoptimised unit. A file whose private names clash with a neighbour's is listed to go alone.
-COMPILED_ALONE := interpose/dlsym.cpp pager/scanner.cpp pager/scheduler.cpp support/settings_table.cpp
-$(foreach folder,support policy pager interpose,$(eval \
-	$(BUILD)/obj/together/$(folder).o: $(filter-out $(COMPILED_ALONE),$(wildcard $(folder)/*.cpp))))
-$(BUILD)/obj/together/%.o:
-	$(COMPILE_TOGETHER) -Wno-subobject-linkage
-
-# Arguments: the build's name, a folder, and more sources.
-together = $(patsubst %,$(BUILD)/$(1)/obj/%.o,together/$(2) \
-	$(basename $(filter $(2)/%,$(COMPILED_ALONE)) $(wildcard $(3))))
+# Compiling a sanitized library takes longer than the tests spend in it, so it is not optimised.
 make_sanitized = CXXFLAGS='-O0 -g1' $(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/$(1) SANITIZE=$(2) \
 	FATBINS=$(FATBINS) CATCH_MAIN=$(CATCH_MAIN) DRIVER_TESTS=$(DRIVER_TESTS) \
-	SUPPORT_OBJECTS='$(call together,$(1),support)' POLICY_OBJECTS='$(call together,$(1),policy)' \
-	PAGER_OBJECTS='$(call together,$(1),pager,kernels/*.S)' \
-	INTERPOSE_OBJECTS='$(call together,$(1),interpose,interpose/*.S)' sanitized-tests
+	sanitized-tests
 ASAN_AND_UBSAN := address,undefined
 
 # The commands that inspect have one thread, so ThreadSanitizer's build takes them as they are.

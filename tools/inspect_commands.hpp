@@ -1,4 +1,4 @@
-// The command lines of log, report, leaks, status, top, metrics and doctor. All in a header, since
+// The command lines of the commands that inspect or control a run. All in a header, since
 // CLI11 is slow to compile a second time.
 #pragma once
 
@@ -8,8 +8,10 @@
 #include <CLI/CLI.hpp>
 
 #include "support/settings_loader.hpp"
+#include "support/settings_table.hpp"
 #include "tools/doctor/doctor_command.hpp"
 #include "tools/exit_status.hpp"
+#include "tools/live/control_commands.hpp"
 #include "tools/live/live_commands.hpp"
 #include "tools/logs/log_command.hpp"
 #include "tools/output/terminal.hpp"
@@ -23,6 +25,7 @@ class Commands {
   Commands(CLI::App& app, SettingsInput& input) : app_(app), input_(input) {
     add_doctor();
     add_live();
+    add_control();
     add_log();
     add_report();
     add_leaks();
@@ -70,6 +73,11 @@ class Commands {
         ->check(CLI::Range(std::size_t{1}, kMostRows).description(""));
   }
 
+  static std::string check_seconds(const std::string& text) {
+    const double seconds = std::atof(text.c_str());
+    return seconds >= 0.1 && seconds <= 3600 ? "" : "it takes 0.1 to 3600 seconds";
+  }
+
   void add_doctor() {
     add("doctor", "Check that this machine can page, and say what to change",
         "It exits 1 if a check fails.\nExample: spillway doctor", live_.as_json,
@@ -81,12 +89,13 @@ class Commands {
         ->group("");
   }
 
-  CLI::App& add_live(const char* name, const char* purpose, const char* footer,
-                     int (*show)(const LiveRequest&, const Settings&)) {
-    CLI::App& command = add(name, purpose, footer, live_.as_json, [this, show] {
+  template <typename Request>
+  CLI::App& add_live(const char* name, const char* purpose, const char* footer, Request& request,
+                     int (*act)(const Request&, const Settings&)) {
+    CLI::App& command = add(name, purpose, footer, request.as_json, [this, &request, act] {
       const LoadedSettings loaded = load_settings(input_);
       if (!loaded.errors.empty()) throw UsageError(loaded.errors.front());
-      return show(live_, loaded.settings);
+      return act(request, loaded.settings);
     });
     const auto keep = [this](const std::string& path) { input_.flags["run_dir"] = path; };
     command.add_option_function<std::string>("--run-dir", keep, "As for run")->type_name("PATH");
@@ -95,22 +104,48 @@ class Commands {
 
   void add_live() {
     add_live("status", "Show each GPU and the memory of its processes",
-             "Example: spillway status --json", show_status);
+             "Example: spillway status --json", live_, show_status);
     CLI::App& top = add_live("top", "Show the same as status, live",
-                             "Example: spillway top --interval 0.5", show_top);
-    const auto is_interval = [](const std::string& text) {
-      const double seconds = std::atof(text.c_str());
-      return seconds >= 0.1 && seconds <= 3600 ? "" : "it takes 0.1 to 3600 seconds";
-    };
+                             "Example: spillway top --interval 0.5", live_, show_top);
     top.add_option("--interval", live_.interval_seconds, "Between updates. Default: 1")
         ->type_name("SECONDS")
-        ->check(is_interval);
+        ->check(check_seconds);
     top.add_option("--count", live_.count, "Print so many updates, and end")->type_name("N");
     add_live("metrics", "Print or serve Prometheus metrics",
-             "Example: spillway metrics --listen 9464", show_metrics)
+             "Example: spillway metrics --listen 9464", live_, show_metrics)
         .add_option("--listen", live_.listen, "Serve /metrics; on 127.0.0.1 unless told otherwise")
         ->type_name("[ADDR:]PORT")
         ->excludes("--json");
+  }
+
+  void add_control() {
+    CLI::App& set = add_live("set", "Change the quota of a running program",
+                             "A process in a group changes with the rest of it.\n"
+                             "Example: spillway set 1234 --vram 4G --weight 2",
+                             control_, set_quota);
+    for (const std::string_view key : kLiveSettings) {
+      const SettingRow& row = *find_setting(key);
+      const auto keep = [this, key](const std::string& text) {
+        control_.settings[std::string(key)] = text;
+      };
+      set.add_option_function<std::string>(row.flag(), keep, std::string(row.meaning))
+          ->type_name(row.type == SettingRow::Type::size ? "SIZE" : "NUMBER");
+    }
+    CLI::App& suspend =
+        add_live("suspend", "Pause a program's GPU work, and take its pages off the GPU",
+                 "Example: spillway suspend 1234", control_, suspend_program);
+    CLI::App& resume = add_live("resume", "Let a suspended program go on",
+                                "Example: spillway resume 1234", control_, resume_program);
+    for (CLI::App* command : {&set, &suspend, &resume}) {
+      command->add_option("PID", control_.pid, "A paged process, or one that started some")
+          ->type_name("")
+          ->required();
+      if (command == &resume) continue;
+      command
+          ->add_option("--timeout", control_.timeout_seconds, "For its pages to leave. Default: 60")
+          ->type_name("SECONDS")
+          ->check(check_seconds);
+    }
   }
 
   void add_log() {
@@ -158,6 +193,7 @@ class Commands {
   SettingsInput& input_;
   std::vector<std::pair<const CLI::App*, std::function<int()>>> actions_;
   LiveRequest live_;
+  ControlOptions control_;
   LogRequest log_;
   ReportRequest report_;
   LeaksRequest leaks_;

@@ -58,6 +58,8 @@ void add_setting_flags(CLI::App& command, TextByName& flags) {
       option->expected(0)->description(std::string(row.meaning) + ".");
     else if (row.type == SettingRow::Type::size)
       option->type_name("SIZE");
+    else if (row.type == SettingRow::Type::number)
+      option->type_name("NUMBER");
     else
       option->type_name(row.type == SettingRow::Type::path ? "PATH" : "NAME");
   }

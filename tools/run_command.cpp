@@ -64,6 +64,7 @@ TextByName with_flags_as_variables(const SettingsInput& input, const Settings& s
   // The program may change its folder before it starts CUDA.
   if (!settings.log.empty()) environment["SPILLWAY_LOG"] = fs::absolute(settings.log);
   if (!settings.trace.empty()) environment["SPILLWAY_TRACE"] = fs::absolute(settings.trace);
+  if (!settings.disk.empty()) environment["SPILLWAY_DISK"] = fs::absolute(settings.disk);
   if (!settings.config.empty()) environment["SPILLWAY_CONFIG"] = fs::absolute(settings.config);
   if (!settings.run_dir.empty() && settings.run_dir != kAutomaticPath)
     environment["SPILLWAY_RUN_DIR"] = fs::absolute(settings.run_dir);

@@ -18,6 +18,11 @@ class Mode:
     policy: str | None = None  # None: no budget
     overlap: str = "allocations"
     baseline: bool = False  # expected to be slow, so running out of time is no failure
+    is_tier: bool = False  # below host memory; only for the workloads that name it
+
+    def budget_of(self, budget_bytes: int) -> int:
+        """Beside a disk, the host gets as much as the device, and the two are not enough."""
+        return budget_bytes * 3 // 4 if self.name == "disk" else budget_bytes
 
     @property
     def is_peer(self) -> bool:
@@ -28,6 +33,8 @@ MODES = (
     Mode("resident", preloaded=False),
     Mode("fits"),
     Mode("learned", policy="learned"),
+    Mode("compress", policy="learned", is_tier=True),
+    Mode("disk", policy="learned", is_tier=True),
     Mode("extents", policy="learned", overlap="extents"),
     Mode("learned-off", policy="learned", overlap="off"),
     Mode("lru", policy="lru", baseline=True),
@@ -63,6 +70,9 @@ class Workload:
     used_gib: float = math.inf
     # For a row that reads less in a step than the budget leaves out.
     read_gib: Mapping[str, float] = field(default_factory=dict)
+    tier_modes: tuple[str, ...] = ()
+    # Those that wait for the link to carry floats. Compression should not slow the others.
+    compressible_rows: tuple[str, ...] = ()
 
     def rows(self, phases: tuple[str, ...]) -> list[str]:
         return [f"{self.name}-{phase}" for phase in phases] or [self.name]
@@ -78,6 +88,8 @@ WORKLOADS = (
         phases=("decode", "prefill"),
         knob=Knob("--layers", default=32, least=2, gib_each=0.406),
         has_offload=True,
+        tier_modes=("compress", "disk"),
+        compressible_rows=("llm-decode",),
     ),
     Workload(
         "train",
@@ -122,6 +134,16 @@ WORKLOADS = (
         budget_gib=8,
         modules=("torch",),
         knob=Knob("--layers", default=40, least=4, gib_each=0.375),
+    ),
+    Workload(
+        "noise",
+        WORKLOAD_FOLDER / "noise.py",
+        peak_gib=12.1,
+        budget_gib=8,
+        modules=("torch",),
+        phases=("read", "write"),
+        knob=Knob("--blocks", default=96, least=8, gib_each=0.125),
+        tier_modes=("compress",),
     ),
 )
 

@@ -1,6 +1,7 @@
 """The benchmark's command line."""
 
 import argparse
+import importlib.util
 import os
 import signal
 import sys
@@ -9,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from . import report, scaling
+from . import codec, report, scaling, sharing
 from .card import BenchError, Card, probe_card
 from .catalog import (
     GIB,
@@ -22,9 +23,12 @@ from .catalog import (
     plan_for_card,
     with_allocator,
 )
+from .codec import Codec
 from .device_memory import Nvml
 from .runner import VARIABLES_SET_BY_MODE, Run, Runner
 from .scoring import Score, score
+from .targets import Target, targets_in
+from .tenants import Stage
 
 DEFAULT_LIBRARY = Path(__file__).resolve().parents[2] / "build" / "libspillway.so"
 
@@ -53,7 +57,7 @@ def count(text: str) -> int:
 
 def parse_options(arguments: list[str], workloads: Sequence[Workload]) -> argparse.Namespace:
     names = list(dict.fromkeys(n for w in workloads for n in [w.name, *w.rows(w.phases)]))
-    names.append(scaling.NAME)
+    names += [scaling.NAME, codec.NAME, sharing.NAME, *sharing.SCENARIOS]
     modes = [mode.name for mode in MODES]
     parser = argparse.ArgumentParser(
         prog="bench.py",
@@ -91,6 +95,13 @@ def parse_options(arguments: list[str], workloads: Sequence[Workload]) -> argpar
         type=positive,
         metavar="S",
         help="for lru, first-fit and offload (default: as --timeout)",
+    )
+    parser.add_argument(
+        "--disk",
+        type=Path,
+        default=Path("/var/tmp"),
+        metavar="DIR",
+        help="for the disk mode (default: /var/tmp)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="rewritten after every run")
     parser.add_argument("--logs", type=Path, metavar="DIR", help="keep each run's log and stderr")
@@ -135,16 +146,33 @@ class Results:
     card: Card | None = None
     scores: list[Score] = field(default_factory=list)
     scalings: list[scaling.Scaling] = field(default_factory=list)
+    codec: Codec | None = None
+    shared: sharing.Outcome = field(default_factory=sharing.Outcome)
+
+    def targets(self) -> list[Target]:
+        return targets_in(self.scores, self.codec) + self.shared.targets
 
     def save(self) -> None:
         if self.options.json:
             settings = settings_to_show(self.options)
-            text = report.as_json(self.card, settings, self.scores, self.scalings)
+            text = report.as_json(
+                self.card,
+                settings,
+                self.scores,
+                self.scalings,
+                self.codec,
+                self.targets(),
+                self.failures_so_far(),
+            )
             self.options.json.write_text(text)
 
+    def failures_so_far(self) -> list[str]:
+        return report.failures_in(self.scores, self.scalings, self.codec) + self.shared.failures
+
     def failures(self) -> list[str]:
-        failures = report.failures_in(self.scores, self.scalings)
-        if not self.scalings and not any(r.results for score in self.scores for r in score.runs):
+        failures = self.failures_so_far()
+        ran = any(run.results for score in self.scores for run in score.runs)
+        if not (ran or self.scalings or self.codec or self.shared.targets):
             failures.append("no run gave a result")
         return failures
 
@@ -164,7 +192,7 @@ def run_plans(
     plans: list[Plan], modes: list[Mode], card: Card, logs: Path, results: Results
 ) -> None:
     options = results.options
-    runner = Runner(options.library.resolve(), logs, Nvml(card.uuid), options.steps)
+    runner = Runner(options.library.resolve(), logs, Nvml(card.uuid), options.steps, options.disk)
     for index, plan in enumerate(plans):
         runs = []
         for mode in modes:
@@ -176,28 +204,63 @@ def run_plans(
     print(report.as_text(card, settings_to_show(options), results.scores, modes), flush=True)
 
 
+def run_sharing(sizes: sharing.Sizes, card: Card, logs: Path, results: Results) -> None:
+    options = results.options
+    if options.steps:
+        sizes = replace(
+            sizes, server_steps=max(options.steps, sharing.ROUNDS), trainer_steps=options.steps
+        )
+    stage = Stage(options.library.resolve(), logs, options.timeout)
+    scenarios = sharing.Scenarios(stage, sizes, card.link_bytes_per_s)
+    for name in sharing.SCENARIOS:
+        if {name, sharing.NAME}.isdisjoint(options.workloads):
+            continue
+        if missing := next((m for m in sizes.modules if not importlib.util.find_spec(m)), None):
+            print(f"{name}: skipped; {missing} is not installed", file=sys.stderr)
+        elif card.free_bytes < sizes.free_bytes_needed(name):
+            print(f"{name}: skipped; the card is too small", file=sys.stderr)
+        else:
+            print(f"{name}: running", file=sys.stderr)
+            sharing.measure(scenarios, name, results.shared)
+            results.save()
+
+
 def benchmark(
-    options: argparse.Namespace, workloads: Sequence[Workload], probe: Callable[[], Card]
+    options: argparse.Namespace,
+    workloads: Sequence[Workload],
+    probe: Callable[[], Card],
+    sizes: sharing.Sizes,
 ) -> int:
     modes = [mode for mode in MODES if mode.name in options.modes]
     if "libspillway" in os.environ.get("LD_PRELOAD", ""):
         raise BenchError("run the benchmark without the preload; it adds that itself")
     if any(mode.preloaded for mode in modes) and not options.library.is_file():
         raise BenchError(f"{options.library} does not exist; run make, or give --library")
+    if "disk" in options.modes and not options.disk.is_dir():
+        raise BenchError(f"{options.disk} is not a folder; give another with --disk")
     if options.logs:
         options.logs.mkdir(parents=True, exist_ok=True)
     if options.json:
         options.json.touch()  # a bad path should fail before any GPU time is spent
 
     results = Results(options)
-    # The probe needs PyTorch, which the allocations benchmark does not.
-    card = results.card = probe() if set(options.workloads) != {scaling.NAME} else None
+    # The probe needs PyTorch, which the small programs do not.
+    card = results.card = probe() if set(options.workloads) - {scaling.NAME, codec.NAME} else None
     with tempfile.TemporaryDirectory(prefix="spillway-bench-") as scratch:
         logs = (options.logs or Path(scratch)).resolve()
         if scaling.NAME in options.workloads:
             run_scaling(modes, logs, results)
+        if codec.NAME in options.workloads:
+            results.codec = codec.measure(options.library.absolute(), options.timeout)
+            results.save()
+            if results.codec.rates:
+                print(report.codec_as_text(results.codec), end="\n\n", flush=True)
+        if card and (plans := choose_plans(workloads, options, card)):
+            run_plans(plans, modes, card, logs, results)
         if card:
-            run_plans(choose_plans(workloads, options, card), modes, card, logs, results)
+            run_sharing(sizes, card, logs, results)
+    if targets := results.targets():
+        print("\n" + report.targets_as_text(targets), flush=True)
     failures = results.failures()
     for failure in failures:
         print(f"FAILED: {failure}", file=sys.stderr)
@@ -208,11 +271,12 @@ def main(
     arguments: list[str],
     workloads: Sequence[Workload] = WORKLOADS,
     probe: Callable[[], Card] = probe_card,
+    sizes: sharing.Sizes = sharing.FULL_SIZES,
 ) -> int:
     # Unwind as for Ctrl-C, so that no workload is left holding the GPU.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return benchmark(parse_options(arguments, workloads), workloads, probe)
+        return benchmark(parse_options(arguments, workloads), workloads, probe, sizes)
     except (BenchError, OSError) as error:
         print(f"bench.py: {error}", file=sys.stderr)
         return 2

@@ -1,6 +1,7 @@
 """What the benchmark needs from a run's event log."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,28 @@ def summary_of(events: list[Event]) -> Event:
 
 def moved_bytes(summary: Event) -> int:
     return sum(summary.get(f"{move}_bytes", 0) for move in ("evicted", "fetched", "prefetched"))
+
+
+@dataclass(frozen=True)
+class Inflow:
+    seconds: float
+    page_bytes: int
+    copied_bytes: int
+    disk_bytes: int
+
+
+def inflow_before(events: list[Event], unix_time: float, seconds: float) -> Inflow | None:
+    """The pages that came up from a lower tier in so many seconds up to a moment."""
+    if not events:
+        return None
+    until = unix_time - events[0]["unix_time"]
+    arrivals = [
+        event
+        for event in events
+        if event["event"] in ("fetch", "prefetch", "unpark") and 0 <= until - event["t"] < seconds
+    ]
+    fields = ("bytes", "copied_bytes", "disk_bytes")
+    return Inflow(seconds, *(sum(event.get(name, 0) for event in arrivals) for name in fields))
 
 
 def peak_allocated_until(events: list[Event], unix_time: float) -> int | None:

@@ -5,10 +5,12 @@ from dataclasses import asdict
 
 from .card import Card
 from .catalog import GIB, Mode
+from .codec import Codec
 from .event_log import moved_bytes
 from .runner import Run
 from .scaling import Scaling
 from .scoring import Cell, Row, Score
+from .targets import Target
 
 
 def gib(count: int | None) -> str:
@@ -100,6 +102,30 @@ def scaling_as_text(scalings: list[Scaling]) -> str:
     return "\n\n".join(sections)
 
 
+def codec_as_text(codec: Codec) -> str:
+    rates = [name for name in codec.rates[0] if name not in ("data", "size")]
+    lines = [
+        [each["data"], f"{each['size']:.3f}", *(f"{each[name] / 1e9:.1f}" for name in rates)]
+        for each in codec.rates
+    ]
+    return "Compression of one page, in GB/s of its plain bytes.\n\n" + table(
+        ["data", "size", *rates], lines
+    )
+
+
+def targets_as_text(targets: list[Target]) -> str:
+    lines = [
+        [
+            target.subject,
+            f"{target.measured:.3f}",
+            f"at {'most' if target.is_ceiling else 'least'} {target.bound:g}",
+            "met" if target.is_met else "missed",
+        ]
+        for target in targets
+    ]
+    return table(["Target", "Measured", "Wanted", "Verdict"], lines)
+
+
 def notes_on(score: Score) -> list[str]:
     name = score.plan.workload.name
     notes = [f"{name} was shrunk with {' '.join(score.plan.flags)}"] if score.plan.flags else []
@@ -129,8 +155,11 @@ def as_text(card: Card, settings: dict[str, str], scores: list[Score], modes: li
     return "\n\n".join(filter(None, sections))
 
 
-def failures_in(scores: list[Score], scalings: list[Scaling]) -> list[str]:
-    return [failure for score in scores for failure in score.failures()] + [
+def failures_in(scores: list[Score], scalings: list[Scaling], codec: Codec | None) -> list[str]:
+    failures = [failure for score in scores for failure in score.failures()]
+    if codec and codec.failure:
+        failures.append(f"codec: {codec.failure}")
+    return failures + [
         f"allocations under {scaling.mode}: {scaling.failure}"
         for scaling in scalings
         if scaling.failure
@@ -138,7 +167,13 @@ def failures_in(scores: list[Score], scalings: list[Scaling]) -> list[str]:
 
 
 def as_json(
-    card: Card | None, settings: dict[str, str], scores: list[Score], scalings: list[Scaling]
+    card: Card | None,
+    settings: dict[str, str],
+    scores: list[Score],
+    scalings: list[Scaling],
+    codec: Codec | None,
+    targets: list[Target],
+    failures: list[str],
 ) -> str:
     runs = [
         asdict(run)
@@ -152,6 +187,8 @@ def as_json(
         "rows": [asdict(row) for score in scores for row in score.rows],
         "runs": runs,
         "allocations": [asdict(scaling) for scaling in scalings],
-        "failures": failures_in(scores, scalings),
+        "codec": codec.rates if codec else [],
+        "targets": [asdict(each) | {"met": each.is_met} for each in targets],
+        "failures": failures,
     }
     return json.dumps(report, indent=1) + "\n"

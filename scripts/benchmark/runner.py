@@ -12,16 +12,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal
 
+from . import disk
 from .card import last_line
 from .catalog import GIB, Mode, Plan
 from .device_memory import DevicePeak, MemorySource, PeakSampler
-from .event_log import Event, parse_object, peak_allocated_until, read_events, summary_of
+from .event_log import (
+    Event,
+    Inflow,
+    inflow_before,
+    parse_object,
+    peak_allocated_until,
+    read_events,
+    summary_of,
+)
 
 SAMPLE_PERIOD_S = 0.25
 # The share of the budget that accelerate may fill with weights; activations need the rest.
 OFFLOAD_WEIGHT_SHARE = 0.75
+STEADY_STEPS = 2
 VARIABLES_SET_BY_MODE = tuple(
-    f"SPILLWAY_{name}" for name in ("VRAM", "POLICY", "OVERLAP", "LOG", "LOG_SIZE", "DISABLE")
+    f"SPILLWAY_{name}"
+    for name in ("VRAM", "POLICY", "OVERLAP", "COMPRESS", "DISK", "LOG", "LOG_SIZE", "DISABLE")
 )
 
 
@@ -35,11 +46,15 @@ class Run:
     peak_allocated: dict[str, int] = field(default_factory=dict)  # by row
     summary: Event = field(default_factory=dict)
     device_peak: DevicePeak | None = None
+    inflow: dict[str, Inflow | None] = field(default_factory=dict)  # by row, in its last steps
+    disk_bytes_per_s: float | None = None
 
 
 def reason_to_skip(plan: Plan, mode: Mode) -> str | None:
     if mode.is_peer and not plan.workload.has_offload:
         return "accelerate's offload is for inference only"
+    if mode.is_tier and mode.name not in plan.workload.tier_modes:
+        return ""
     if mode.policy is None and not plan.fits_resident:
         return "it does not fit this card"
     for module in plan.workload.modules + (("accelerate",) if mode.is_peer else ()):
@@ -57,7 +72,8 @@ def environment(library: Path, mode: Mode, budget_bytes: int, log: Path) -> dict
         "SPILLWAY_CONFIG": os.devnull,  # the user's own file must not colour the figures
         **variables,
         "LD_PRELOAD": ":".join(preload),
-        "SPILLWAY_VRAM": str(budget_bytes) if mode.policy else "auto",
+        "SPILLWAY_VRAM": str(mode.budget_of(budget_bytes)) if mode.policy else "auto",
+        "SPILLWAY_COMPRESS": "on" if mode.name == "compress" else "off",
         "SPILLWAY_POLICY": mode.policy or "learned",
         "SPILLWAY_OVERLAP": mode.overlap,
         "SPILLWAY_LOG": str(log),
@@ -91,9 +107,10 @@ class Runner:
     log_folder: Path
     memory: MemorySource
     steps: int | None
+    disk_folder: Path
 
     def run(self, plan: Plan, mode: Mode, timeout_s: float) -> Run:
-        if reason := reason_to_skip(plan, mode):
+        if (reason := reason_to_skip(plan, mode)) is not None:
             return Run(mode, "skipped", reason)
         log = self.log_folder / f"{plan.workload.name}-{mode.name}.jsonl"
         log.unlink(missing_ok=True)
@@ -101,6 +118,11 @@ class Runner:
         events = read_events(log)
         run.summary = summary_of(events)
         run.peak_allocated = peaks_by_row(plan.rows, run.results, events)
+        for row, result in run.results.items() if mode.is_tier else ():
+            seconds = STEADY_STEPS * result["step_s"]
+            run.inflow[row] = inflow_before(events, result["unix_time"], seconds)
+        if mode.name == "disk" and run.results:
+            run.disk_bytes_per_s = disk.read_rate(self.disk_folder, disk.FILE_BYTES)
         return run
 
     def _command(self, plan: Plan, mode: Mode) -> list[str]:
@@ -116,6 +138,9 @@ class Runner:
         sampler = PeakSampler(self.memory)
         errors_path = log.with_suffix(".stderr")
         variables = environment(self.library, mode, plan.budget_bytes, log)
+        if mode.name == "disk":
+            variables["SPILLWAY_HOST"] = variables["SPILLWAY_VRAM"]
+            variables["SPILLWAY_DISK"] = str(self.disk_folder)
         started = time.monotonic()
         with (
             errors_path.open("w") as errors,

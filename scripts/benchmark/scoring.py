@@ -51,7 +51,8 @@ def score_cell(name: str, run: Run, digest: str | None, floor_s: float | None) -
         verdict = WRONG_DIGEST
     elif went_unpaged(run):
         verdict = NOT_PAGED
-    under_budget = run.mode.policy is not None or run.mode.is_peer
+    # The floor is not that of the disk's smaller budget.
+    under_budget = (run.mode.policy is not None or run.mode.is_peer) and run.mode.name != "disk"
     ratio = result["step_s"] / floor_s if verdict == "ok" and under_budget and floor_s else None
     return Cell(verdict, result["step_s"], ratio, result["digest"])
 

@@ -37,7 +37,7 @@ Architecture: amd64
 Maintainer: ${DEB_MAINTAINER:-Spillway}
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
 Depends: libc6 (>= $glibc)
-Recommends: libunwind8, libdw1 | libdw1t64
+Recommends: libunwind8, libdw1 | libdw1t64, liburing2, liblz4-1
 Section: utils
 Priority: optional
 Description: let a CUDA program use more memory than its GPU has

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 #include <thread>
+#include <utility>
 
 #include "tests/driver/files.hpp"
 
@@ -36,10 +37,15 @@ std::vector<std::string> environment_for(const Child& child, const ScratchFolder
   return entries;
 }
 
-int spawn_and_wait(const Child& child, const ScratchFolder& scratch) {
+// Returns zero if it cannot be started.
+pid_t spawn(const Child& child, const ScratchFolder& scratch, int input) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
+  if (input >= 0) {
+    posix_spawn_file_actions_adddup2(&actions, input, 0);
+  } else {
+    posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDONLY, 0);
+  }
   posix_spawn_file_actions_addopen(&actions, 1, scratch.path("out").c_str(), O_WRONLY | O_CREAT,
                                    0600);
   posix_spawn_file_actions_addopen(&actions, 2, scratch.path("err").c_str(), O_WRONLY | O_CREAT,
@@ -50,7 +56,7 @@ int spawn_and_wait(const Child& child, const ScratchFolder& scratch) {
   const int error = posix_spawnp(&process, command.front().c_str(), &actions, nullptr,
                                  c_strings(command).data(), c_strings(environment).data());
   posix_spawn_file_actions_destroy(&actions);
-  return error == 0 ? wait_for_exit(process) : 127;
+  return error == 0 ? process : 0;
 }
 
 LogLine parse_log_line(const std::string& text) {
@@ -64,13 +70,6 @@ LogLine parse_log_line(const std::string& text) {
     if (words.starts_with("0x")) line.numbers[key] = std::stoull(words, nullptr, 16);
   }
   return line;
-}
-
-std::vector<LogLine> read_log(const std::filesystem::path& path) {
-  std::vector<LogLine> log;
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) log.push_back(parse_log_line(line));
-  return log;
 }
 
 std::string report_on(const Child& child, const Outcome& outcome) {
@@ -89,6 +88,13 @@ std::string report_on(const Child& child, const Outcome& outcome) {
 }
 
 }  // namespace
+
+std::vector<LogLine> read_log(const std::filesystem::path& path) {
+  std::vector<LogLine> log;
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) log.push_back(parse_log_line(line));
+  return log;
+}
 
 std::vector<char*> c_strings(std::vector<std::string>& strings) {
   std::vector<char*> pointers(strings.size() + 1);
@@ -143,19 +149,29 @@ std::uint64_t Outcome::lines_with(const std::string& text) const {
   return count;
 }
 
-Outcome run(const Child& child) {
-  const ScratchFolder scratch;
+Running::Running(Child child, int input)
+    : child_(std::move(child)), process_(spawn(child_, scratch_, input)) {}
+
+Running::~Running() {
+  if (process_ == 0) return;
+  kill(process_, SIGKILL);
+  wait_for_exit(process_);
+}
+
+Outcome Running::finish() {
   Outcome outcome;
-  outcome.status = spawn_and_wait(child, scratch);
-  outcome.out = scratch.read("out");
-  outcome.err = scratch.read("err");
-  outcome.log = read_log(scratch.path("log"));
-  for (const auto& file : std::filesystem::directory_iterator(scratch.root())) {
+  outcome.status = process_ != 0 ? wait_for_exit(std::exchange(process_, 0)) : 127;
+  outcome.out = scratch_.read("out");
+  outcome.err = errors();
+  outcome.log = read_log(scratch_.path("log"));
+  for (const auto& file : std::filesystem::directory_iterator(scratch_.root())) {
     if (file.path().extension().string().starts_with(".pid")) outcome.partner_log = read_log(file);
   }
-  outcome.report = report_on(child, outcome);
+  outcome.report = report_on(child_, outcome);
   return outcome;
 }
+
+Outcome run(const Child& child) { return Running(child).finish(); }
 
 std::vector<Outcome> run_all(const std::vector<Child>& children) {
   std::vector<Outcome> outcomes(children.size());

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/driver/files.hpp"
 #include "tests/driver/program.hpp"
 
 using Variables = std::map<std::string, std::string>;
@@ -47,6 +48,27 @@ std::vector<char*> c_strings(std::vector<std::string>& strings);
 
 // As a shell gives it. A process that takes too long is killed.
 int wait_for_exit(pid_t process);
+
+std::vector<LogLine> read_log(const std::filesystem::path& path);
+
+// It is killed unless it was finished.
+class Running {
+ public:
+  // `input` becomes its standard input.
+  explicit Running(Child child, int input = -1);
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running();
+
+  [[nodiscard]] pid_t pid() const { return process_; }
+  [[nodiscard]] std::string errors() const { return scratch_.read("err"); }
+  Outcome finish();
+
+ private:
+  Child child_;
+  ScratchFolder scratch_;
+  pid_t process_;
+};
 
 Outcome run(const Child& child);
 std::vector<Outcome> run_all(const std::vector<Child>& children);

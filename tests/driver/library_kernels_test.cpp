@@ -3,29 +3,12 @@
 #include <random>
 #include <span>
 
-#include "tests/driver/files.hpp"
 #include "tests/driver/gpu.hpp"
+#include "tests/driver/library_kernels.hpp"
 #include "tests/driver/setups.hpp"
 #include "tests/sim/gpu/library_twins.hpp"
 
 namespace {
-
-namespace kernels = spillway::kernels;
-
-template <typename Job>
-void run_library_kernel(const char* name, unsigned blocks, unsigned threads, Job job) {
-  static CUmodule module = nullptr;
-  if (module == nullptr) {
-    MUST(cuModuleLoadData(&module, contents_of(built("tests/library_kernels.fatbin")).data()));
-  }
-  CUfunction function = nullptr;
-  void* parameter = &job;
-  MUST(cuModuleGetFunction(&function, module, name));
-  MUST(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, nullptr, &parameter, nullptr));
-  MUST(cuCtxSynchronize());
-}
-
-std::uint64_t as_address(const void* pointer) { return reinterpret_cast<std::uint64_t>(pointer); }
 
 std::span<kernels::Vector> random_vectors(std::uint64_t count, std::mt19937& random) {
   const std::span vectors(pinned_memory<kernels::Vector>(count), count);

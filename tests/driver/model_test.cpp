@@ -3,6 +3,7 @@
 #include <random>
 #include <thread>
 
+#include "tests/driver/files.hpp"
 #include "tests/driver/gpu.hpp"
 #include "tests/driver/resolve.hpp"
 #include "tests/driver/setups.hpp"
@@ -153,6 +154,20 @@ TEST_CASE("random work matches a plain copy under every policy and overlap mode"
   check_all(children, [](const Outcome& outcome) {
     CHECK(outcome.summary("peak_allocated_bytes") > kBudget);
     CHECK(outcome.summary("peak_device_bytes") <= kBudget);
+    CHECK(outcome.events("alloc") == outcome.events("free"));
+  });
+}
+
+TEST_CASE("tiers: random work matches a plain copy while pages are parked", "[plain]") {
+  const ScratchFolder folder;
+  const Child child =
+      paged(random_work).with({{"SPILLWAY_DISK", folder.root()}, {"SPILLWAY_HOST", "8M"}});
+  std::vector children{child.with({{"SPILLWAY_COMPRESS", "on"}}), by_lru(child)};
+  int seed = 20;
+  for (Child& each : children) each.command.back() = std::to_string(++seed);
+  check_all(children, [](const Outcome& outcome) {
+    CHECK(outcome.summary("disk_read_bytes") > 0);
+    CHECK(outcome.summary("peak_host_bytes") <= 8 * kMiB);
     CHECK(outcome.events("alloc") == outcome.events("free"));
   });
 }

@@ -20,6 +20,8 @@ Child paged(const Program& program, const std::string& argument = "");
 // The same with kTightBudget, under which a program needs less data and less time.
 Child tight(const Program& program, const std::string& argument = "");
 
+inline Child by_lru(const Child& child) { return child.with({{"SPILLWAY_POLICY", "lru"}}); }
+
 // Each policy that moves pages, with each overlap mode. Sanitized builds are slow, so there each
 // policy and each mode appears once.
 std::vector<Child> in_moving_modes(const Child& child);

@@ -24,8 +24,6 @@ std::vector<std::uint64_t> write_backs_of_block(const Outcome& outcome) {
   return copied;
 }
 
-Child by_lru(const Child& child) { return child.with({{"SPILLWAY_POLICY", "lru"}}); }
-
 }  // namespace
 
 PROGRAM(block_that_is_freed_and_used_again) {

@@ -20,8 +20,8 @@ bool is_wanted_after(int milliseconds) {
   return ::poll(&input, 1, milliseconds) == 0;
 }
 
-void loop(CUfunction advance) {
-  std::vector<CUdeviceptr> arrays(12);
+void loop(CUfunction advance, std::size_t pages) {
+  std::vector<CUdeviceptr> arrays(pages);
   for (CUdeviceptr& array : arrays) MUST(cuMemAlloc(&array, kPage - 4096));  // the arrays
   int rounds = 0;
   do {
@@ -74,14 +74,14 @@ void grow(bool in_teeth) {
 int main(int count, char** arguments) {
   const std::string mode = count == 3 ? arguments[2] : "";
   const Module module(count > 1 ? arguments[1] : "");
-  if (mode == "loop") {
-    loop(module.kernel("demo_advance"));
+  if (mode == "loop" || mode == "small") {
+    loop(module.kernel("demo_advance"), mode == "loop" ? 12 : 1);
   } else if (mode == "leak") {
     leak();
   } else if (mode == "grow" || mode == "sawtooth") {
     grow(mode == "sawtooth");
   } else {
-    std::fputs("usage: subject KERNELS.fatbin loop|leak|grow|sawtooth\n", stderr);
+    std::fputs("usage: subject KERNELS.fatbin loop|small|leak|grow|sawtooth\n", stderr);
     return 2;
   }
 }

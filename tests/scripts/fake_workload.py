@@ -11,12 +11,17 @@ import time
 GIB = 2**30
 ALLOCATED = {"small": 12 * GIB, "large": 8 * GIB}  # the second phase adds to the first
 STEP_S = {"resident": 0.5, "fits": 0.51, "learned": 1.5, "lru": 3, "first-fit": 6, "offload": 9}
+STEP_S |= {"compress": 600, "disk": 600}  # long enough to hold the fetch below
 
 log = os.environ.get("SPILLWAY_LOG")
 if not log:
     mode = "offload" if "--offload" in sys.argv else "resident"
 else:
     mode = "fits" if os.environ["SPILLWAY_VRAM"] == "auto" else os.environ["SPILLWAY_POLICY"]
+    if os.environ["SPILLWAY_COMPRESS"] == "on":
+        mode = "compress"
+    if "SPILLWAY_DISK" in os.environ:
+        mode = "disk"
 faults = [f.split(":")[1] for f in os.environ["FAKE_FAULTS"].split(",") if f.startswith(f"{mode}:")]
 
 # The clock is made up so that no test depends on timing: the first phase allocated an hour ago,
@@ -40,6 +45,8 @@ for index, phase in enumerate(phases):
     print(json.dumps(result), flush=True)
 
 if log:
+    fetch = {"event": "fetch", "bytes": 1000, "copied_bytes": 700, "disk_bytes": 1080}
+    events += [fetch | {"t": 3500}, fetch | {"t": 1, "copied_bytes": 1000}]
     summary = {
         "t": 7200,
         "event": "summary",

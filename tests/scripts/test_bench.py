@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+from benchmark import disk
 from benchmark.card import Card
 from benchmark.catalog import GIB, WORKLOADS, Workload, plan_for_card
 from benchmark.command import main
@@ -117,16 +118,47 @@ class BenchTest(unittest.TestCase):
             seen = [run["results"]["fake-small"]["allocator"] for run in self.report["runs"]]
             self.assertEqual(seen, [expected] * 2)
 
-    def bench_allocations(self, script):
+    def test_the_tiers_are_held_to_their_targets(self):
+        workload = replace(FAKE, tier_modes=("compress", "disk"), compressible_rows=("fake-large",))
+        with mock.patch("benchmark.disk.read_rate", return_value=1):
+            self.assertEqual(self.bench("--modes", "learned,compress,disk", workload=workload), 0)
+        targets = {t["subject"]: (t["measured"], t["met"]) for t in self.report["targets"]}
+        for subject, expected in {
+            "fake-large: step over the link bound": (500, False),
+            "fake-large: size of the pages that crossed the link": (0.7, True),
+            "fake-small: step with compression over without": (400, False),
+            "fake-large: reading over the disk's 0.00 GB/s": (0.9, True),
+            "fake-large: GiB of host frames beside a disk": (1, True),
+        }.items():
+            self.assertEqual(targets[subject], expected)
+        self.assertRegex(self.output, r"beside a disk +\| 1.000 +\| at most 6 +\| met")
+        self.assertEqual(self.bench("--modes", "disk", "--disk", "/no/such/folder"), 2)
+
+    def test_the_disk_is_timed_and_left_as_it_was(self):
+        with tempfile.TemporaryDirectory() as folder:
+            self.assertGreater(disk.read_rate(Path(folder), 2 * disk.REQUEST_BYTES), 0)
+            self.assertEqual(os.listdir(folder), [])
+
+    def test_the_codec_is_held_to_its_rate_and_its_data(self):
+        rates = '{"data": "bf16", "size": 0.68, "expand": 150e9}'
+        self.assertEqual(self.bench_allocations(f"echo '{rates}'", "codec"), 0)
+        self.assertRegex(self.output, r"bf16: GB/s of expansion +\| 150.000 .* missed")
+        self.assertEqual(self.bench_allocations("echo wrong >&2; exit 1", "codec"), 1)
+        self.assertIn("FAILED: codec: status 1: wrong", self.output)
+
+    def bench_allocations(self, script, workload="allocations"):
         """Runs a shell script in place of the program, on a machine where a probe would fail."""
         with tempfile.TemporaryDirectory() as build:
             library, demo = Path(build, "libharmless.so"), Path(build, "demo")
             library.symlink_to(harmless_library())
             demo.mkdir()
             (demo / "kernels.fatbin").touch()
-            (demo / "live_allocations").write_text(f"#!/bin/sh\n{script}\n")
-            (demo / "live_allocations").chmod(0o755)
-            return self.bench("--workloads", "allocations", "--library", str(library), card=None)
+            Path(build, "tests").mkdir()
+            Path(build, "tests/library_kernels.fatbin").touch()
+            for program in (demo / "live_allocations", demo / "codec_rate"):
+                program.write_text(f"#!/bin/sh\n{script}\n")
+                program.chmod(0o755)
+            return self.bench("--workloads", workload, "--library", str(library), card=None)
 
     def test_allocations_are_timed_bare_fitting_and_under_pressure(self):
         costs = '{"live": %s, "allocation_us": 1, "free_us": 2, "launch_us": 3}'
@@ -167,7 +199,7 @@ class BenchTest(unittest.TestCase):
 class SizingTest(unittest.TestCase):
     def test_a_large_card_gets_the_standard_sizes(self):
         plans = [plan_for_card(workload, (), 79 * GIB) for workload in WORKLOADS]
-        self.assertEqual([plan.budget_bytes / GIB for plan in plans], [8, 16, 8, 6, 6, 8])
+        self.assertEqual([plan.budget_bytes / GIB for plan in plans], [8, 16, 8, 6, 6, 8, 8])
         self.assertTrue(all(plan.fits_resident and not plan.flags for plan in plans))
 
     def test_a_small_card_gets_a_smaller_model_and_budget(self):

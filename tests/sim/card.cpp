@@ -1,12 +1,13 @@
 // Each process owns one slot of the card's file and holds a record lock on it. The kernel drops
-// the lock when the process dies, and an unlocked slot does not count.
+// the lock when the process dies, and an unlocked slot does not count. Nobody waits for a lock, so
+// a stopped process holds up no other, as with the real driver.
 #include "tests/sim/card.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <optional>
 
 #include "tests/sim/identity.hpp"
@@ -24,29 +25,33 @@ class Card {
     if (options().card_file.empty()) return;
     file_ = open(options().card_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     require(file_ >= 0, CUDA_ERROR_OPERATING_SYSTEM);
-    const Turn turn(file_);
-    while (other_owner_of(slot_)) slot_ += sizeof(Usage);
-    auto claim = slot_lock(slot_);
-    require(fcntl(file_, F_SETLK, &claim) == 0 && publish(), CUDA_ERROR_OPERATING_SYSTEM);
+    for (auto claim = slot_lock(slot_); fcntl(file_, F_SETLK, &claim) != 0;
+         claim = slot_lock(slot_)) {
+      require(errno == EAGAIN || errno == EACCES, CUDA_ERROR_OPERATING_SYSTEM);
+      slot_ += sizeof(Usage);
+    }
+    require(publish(), CUDA_ERROR_OPERATING_SYSTEM);
   }
 
+  // Two that take the last of it at once both step back, and try again one after the other.
   bool take(int device, std::uint64_t bytes) {
-    const Turn turn(file_);
-    if (bytes > room(device)) return false;
-    own_.at(device) += bytes;
-    return publish();
+    while (bytes <= room(device)) {
+      own_.at(device) += bytes;
+      if (publish() && used(device) <= options().vram) return true;
+      give(device, bytes);
+      if (!publish()) break;
+      usleep(100 + getpid() % 16 * 50);
+    }
+    return false;
   }
 
   void give(int device, std::uint64_t bytes) {
-    const Turn turn(file_);
     own_.at(device) -= bytes;
     publish();
   }
 
   [[nodiscard]] std::uint64_t room(int device) const {
-    std::uint64_t used = own_.at(device);
-    for (const auto& [pid, bytes] : others(device)) used += bytes;
-    return options().vram - std::min(used, options().vram);
+    return options().vram - std::min(used(device), options().vram);
   }
 
   [[nodiscard]] std::map<unsigned, std::uint64_t> others(int device) const {
@@ -61,15 +66,11 @@ class Card {
   }
 
  private:
-  struct Turn {
-    explicit Turn(int locked) : file(locked) {
-      if (file >= 0) flock(file, LOCK_EX);
-    }
-    ~Turn() {
-      if (file >= 0) flock(file, LOCK_UN);
-    }
-    int file;
-  };
+  [[nodiscard]] std::uint64_t used(int device) const {
+    std::uint64_t total = own_.at(device);
+    for (const auto& [pid, bytes] : others(device)) total += bytes;
+    return total;
+  }
 
   static struct flock slot_lock(off_t slot) { return {F_WRLCK, SEEK_SET, slot, sizeof(Usage), 0}; }
 

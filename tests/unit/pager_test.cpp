@@ -188,10 +188,10 @@ TEST_CASE("reach: what a region keeps for each kernel is bounded") {
 TEST_CASE("foreign memory: only addresses inside a live range count") {
   ForeignMemory foreign;
   foreign.add({1000, 100});
-  CHECK(foreign.contains_any(std::vector<DeviceAddress>{5, 1099}));
-  CHECK_FALSE(foreign.contains_any(std::vector<DeviceAddress>{999, 1100}));
+  CHECK(foreign.holding(std::vector<DeviceAddress>{5, 1099}).size() == 1);
+  CHECK(foreign.holding(std::vector<DeviceAddress>{999, 1100}).empty());
   foreign.remove(1000);
-  CHECK_FALSE(foreign.contains_any(std::vector<DeviceAddress>{1000}));
+  CHECK(foreign.holding(std::vector<DeviceAddress>{1000}).empty());
 }
 
 }  // namespace spillway::test

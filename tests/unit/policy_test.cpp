@@ -197,6 +197,13 @@ TEST_CASE("policy: learned holds up when launches only nearly repeat") {
   CHECK(fetched / 6 < kExcess + kExcess / 4);
 }
 
+TEST_CASE(
+    "policy: a loop that reads each weight once is no thrashing, though its timings are short") {
+  ModelledProgram machine(PolicyKind::learned, kBudget);
+  const auto turn = steady_turn(machine, weight_loop(machine, 47e-6), 12);
+  CHECK(turn.read_in_place == 0);
+}
+
 TEST_CASE("policy: random launches never take the device past its budget") {
   const PolicyKind kind = GENERATE(PolicyKind::lru, PolicyKind::learned);
   std::mt19937 random(GENERATE(1, 2, 3));

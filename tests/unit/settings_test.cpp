@@ -113,6 +113,20 @@ TEST_CASE_METHOD(FakeHome, "values at the edges and in other spellings are taken
   CHECK(loaded.settings.quiet);
 }
 
+TEST_CASE_METHOD(FakeHome, "the settings of sharing take numbers and names, and no others") {
+  const auto loaded = load_file("weight = 0.5\nguarantee = '25%'\ngroup = 4711\nturns = 'Never'");
+  CHECK(loaded.errors.empty());
+  CHECK(loaded.settings.weight == 0.5);
+  CHECK(loaded.settings.guarantee.of(kGiB) == 256 * kMiB);
+  CHECK(loaded.settings.group == "4711");
+  CHECK(loaded.settings.turns == Turns::never);
+  for (const char* weight : {"0", "-1", "1,5", "nan", "1e3", "2x", "10001", "50%"})
+    CHECK_THAT(only_error(load({{"SPILLWAY_WEIGHT", weight}})), ContainsSubstring("0.01 to 10000"));
+  for (const char* guarantee : {"auto", "max", "101%", "4"})
+    CHECK(load({{"SPILLWAY_GUARANTEE", guarantee}}).errors.size() == 1);
+  CHECK(load({{"SPILLWAY_GROUP", "two\nlines"}}).errors.size() == 1);
+}
+
 TEST_CASE_METHOD(FakeHome, "a misspelt name gets a suggestion") {
   for (const char* name : {"SPILLWAY_VARM", "SPILLWAY_RAM", "SPILLWAY_vram", "SPILLWAY_MAX_VRAM"})
     CHECK_THAT(only_error(load({{name, "8G"}})), ContainsSubstring("did you mean SPILLWAY_VRAM?"));

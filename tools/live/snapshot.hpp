@@ -38,10 +38,26 @@ inline constexpr std::array kFigures = std::to_array<Figure>({
     {"idle_seconds", "idle_seconds_total", "Time that launches were held with no work in flight"},
     {"growth_bytes_per_second", "growth_bytes_per_second", "Steady growth; absent without any"},
     {"seconds_to_limit", "time_to_limit_seconds", "When steady growth will reach the limit"},
+    {"parked_bytes", "parked_bytes", "Pages on the host that are compressed or on the disk"},
+    {"compressed_bytes", "compressed_bytes", "Pages that are compressed in RAM"},
+    {"compressed_ram_bytes", "compressed_ram_bytes", "The RAM that those take"},
+    {"disk_bytes", "disk_bytes", "Pages that are only on the disk"},
+    {"disk_read_bytes", "disk_read_bytes_total", "Bytes read from the disk"},
+    {"disk_written_bytes", "disk_written_bytes_total", "Bytes written to the disk"},
+    {"weight", "weight", "Its weight in the sharing of the GPU"},
+    {"guarantee_bytes", "guarantee_bytes", "Device memory that other processes never take"},
+    {"share_bytes", "share_bytes", "Its share of the GPU; absent while there is enough for all"},
+    {"working_set_bytes", "working_set_bytes", "Pages that it has used lately"},
+    {"wait_seconds", "wait_seconds_total", "Time that it waited for its turn, or was suspended"},
+    {"turns", "turns_total", "Turns that it has had"},
+    {"turn_seconds", "turn_seconds_total", "Time that it ran while others waited"},
+    {"switch_seconds", "switch_seconds_total", "Time that it took its pages back from others"},
+    {"suspended", "suspended", "Whether it is suspended"},
     // Prometheus makes its own rates.
     {"in_bytes_per_second"},
     {"out_bytes_per_second"},
     {"stall_share"},
+    {"wait_share"},
     {"age_seconds"},
 });
 
@@ -52,6 +68,8 @@ struct ProcessStatus {
   std::string program;
   State state = State::not_paged;
   std::string note;
+  std::string group;
+  std::string activity;                        // active, idle, waiting or suspended
   std::map<std::string_view, double> figures;  // by Figure::name
 
   [[nodiscard]] std::optional<double> figure(std::string_view name) const;

@@ -38,6 +38,34 @@ std::vector<std::string> paged_row(const ProcessStatus& process) {
           format_percent(process.figure("prefetch_accuracy"))};
 }
 
+// Empty unless the processes have something to do with each other.
+std::string sharing_table(const GpuStatus& gpu) {
+  Table table{.columns = {{"PID"},
+                          {"Activity", true},
+                          {"Group", true},
+                          {"Weight"},
+                          {"Guarantee"},
+                          {"Working set"},
+                          {"Share"},
+                          {"Waited"},
+                          {"Turns"}}};
+  bool is_needed = false;
+  for (const ProcessStatus& process : gpu.processes) {
+    if (process.activity.empty()) continue;
+    is_needed = is_needed || !table.rows.empty() || process.figure("share_bytes");
+    table.rows.push_back(
+        {std::to_string(process.pid), shortened(printable(process.activity), 12),
+         process.group.empty() ? "-" : shortened(printable(process.group), 20),
+         fmt::format("{:g}", process.figure("weight").value_or(1)),
+         size_text(process.figure("guarantee_bytes")),
+         size_text(process.figure("working_set_bytes")), size_text(process.figure("share_bytes")),
+         fmt::format("{} ({})", format_seconds(process.figure("wait_seconds").value_or(0)),
+                     format_percent(process.figure("wait_share"))),
+         fmt::format("{:.0f}", process.figure("turns").value_or(0))});
+  }
+  return is_needed ? table_as_text(table) : "";
+}
+
 std::string remarks_on(const ProcessStatus& process) {
   const std::string who = printable(
       fmt::format("  {}{}{}", process.pid, process.program.empty() ? "" : " ", process.program));
@@ -48,6 +76,11 @@ std::string remarks_on(const ProcessStatus& process) {
     return text + (process.note.empty() ? "\n" : " (" + process.note + ")\n");
   }
   if (!process.note.empty()) text += who + " is " + process.note + "\n";
+  if (process.figure("parked_bytes").value_or(0) > 0)
+    text += fmt::format("{} has {} compressed into {}, and {} on the disk\n", who,
+                        size_text(process.figure("compressed_bytes")),
+                        size_text(process.figure("compressed_ram_bytes")),
+                        size_text(process.figure("disk_bytes")));
   if (const auto left = process.figure("seconds_to_limit"))
     text += paint(Style::red,
                   fmt::format("{} is growing by {}, and will reach its limit of {} in {}", who,
@@ -81,7 +114,7 @@ std::string snapshot_as_text(const Snapshot& snapshot) {
       remarks += remarks_on(process);
     }
     text += (text.empty() ? "" : "\n") + card_line(gpu.card);
-    text += (table.rows.empty() ? "" : table_as_text(table)) + remarks;
+    text += (table.rows.empty() ? "" : table_as_text(table)) + sharing_table(gpu) + remarks;
   }
   return text;
 }
@@ -100,6 +133,8 @@ std::string snapshot_as_json(const Snapshot& snapshot) {
       json.field("program", process.program);
       json.field("state", process.state_name());
       if (!process.note.empty()) json.field("note", process.note);
+      if (!process.group.empty()) json.field("group", process.group);
+      if (!process.activity.empty()) json.field("activity", process.activity);
       for (const auto& [name, value] : process.figures) json.field(name, value);
     });
   });

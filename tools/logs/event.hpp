@@ -27,6 +27,12 @@ namespace spillway::inspect {
   X(unpaged_free, "id")         \
   X(move_failed, "address")     \
   X(escape, "address")          \
+  X(park, "address")            \
+  X(unpark, "address")          \
+  X(read_failed, "address")     \
+  X(write_failed, "address")    \
+  X(no_room, "")                \
+  X(disk, "")                   \
   X(start, "")                  \
   X(device, "")                 \
   X(unpaged, "")                \

@@ -22,6 +22,9 @@ Style style_of(Kind kind) {
     case Kind::free:
       return Style::cyan;
     case Kind::move_failed:
+    case Kind::read_failed:
+    case Kind::write_failed:
+    case Kind::no_room:
     case Kind::timeout:
     case Kind::out_of_memory:
     case Kind::gpu_error:
@@ -48,9 +51,10 @@ std::string why_it_moved(const Event& event) {
 std::string describe_move(const Event& event) {
   const Bytes copied = event.count("copied_bytes");
   const char* verb = event.kind == Kind::evict ? "written back" : "copied";
-  return fmt::format("{}; {} {}, {}", why_it_moved(event),
+  const std::string_view parked = event.fields.text("parked");
+  return fmt::format("{}; {} {}, {}{}{}", why_it_moved(event),
                      copied == 0 ? "nothing" : format_bytes(copied), verb,
-                     format_seconds(event.seconds()));
+                     format_seconds(event.seconds()), parked.empty() ? "" : "; parked: ", parked);
 }
 
 std::string describe_field(const Event& event, const JsonLine::Member& field, const Names& names) {

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "tests/sim/gpu/codec_twins.hpp"
 #include "tests/sim/gpu/cuda_on_cpu.hpp"
 #include "tests/sim/gpu/library_twins.hpp"
 
@@ -53,6 +54,9 @@ const Twin* find_twin(std::string_view name) {
       new std::vector<Twin>{twin_of<copy_twin>(spillway::kernels::kCopyKernel),
                             twin_of<fingerprint_twin>(spillway::kernels::kFingerprintKernel),
                             twin_of<scan_twin>(spillway::kernels::kScanKernel),
+                            twin_of<measure_twin>(spillway::kernels::kMeasureKernel),
+                            twin_of<pack_twin>(spillway::kernels::kPackKernel),
+                            twin_of<expand_twin>(spillway::kernels::kExpandKernel),
                             SIM_TWIN(demo_advance),
                             SIM_TWIN(soak_fill),
                             SIM_TWIN(soak_check),

@@ -1,0 +1,15 @@
+// What a process does for `spillway set`, `suspend` and `resume`, on all of its GPUs or on none.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "pager/pager.hpp"
+#include "support/control.hpp"
+
+namespace spillway {
+
+// Never waits for the GPU: the command asks again for as long as the reply is `pending`.
+ControlReply obey(const ControlRequest& request, std::span<const std::unique_ptr<Pager>> pagers);
+
+}  // namespace spillway

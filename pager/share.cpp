@@ -1,0 +1,331 @@
+#include "pager/share.hpp"
+
+#include <thread>
+#include <tuple>
+#include <utility>
+
+#include "pager/evidence.hpp"
+#include "pager/parking.hpp"
+#include "policy/party.hpp"
+
+namespace spillway {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kRoundWhileExpecting = 1ms;
+constexpr auto kRoundWhileContested = 4ms;
+constexpr auto kUsualRound = 100ms;
+constexpr auto kOldestMeasurement = 1s;
+constexpr auto kLongestWaitForAnswer = 300ms;
+constexpr auto kLongestExit = 5s;
+constexpr auto kShortestLoggedWait = 2ms;
+// A page belongs to the working set for so many seconds of progress after its last use.
+constexpr double kWorkingSetSeconds = 5;
+
+Bytes held_by(std::span<const Claim> claims) {
+  Bytes held = 0;
+  for (const Claim& claim : claims) held += claim.held;
+  return held;
+}
+
+}  // namespace
+
+Share::Share(DeviceState& state, Scheduler& scheduler) : state_(state), scheduler_(scheduler) {
+  const Services& services = state.services;
+  claimant_.claim = {.process = services.identity.process,
+                     .gpu = hash_text(state.card.uuid),
+                     .party = services.identity.party,
+                     .never_turns = services.settings.turns == Turns::never};
+}
+
+void Share::admit(Lock& lock) {
+  const Clock::time_point start = last_busy_ = Clock::now();
+  has_work_ = true;
+  if (state_.admitting) return;
+  ++waiting_;
+  while (!state_.admitting && !state_.stopped) {
+    const bool is_known = claimant_.claim.active || suspended_;
+    if (!is_known) state_.services.rounds.request();
+    state_.changed.wait_for(lock, is_known ? kUsualRound : 1ms);
+  }
+  --waiting_;
+  has_work_ = true;
+  state_.last_admission = last_busy_ = Clock::now();
+  if (last_busy_ - start > kShortestLoggedWait) {
+    state_.services.log.record(
+        "wait", {{"device", state_.card.device}, {"seconds", seconds_of(last_busy_ - start)}});
+  }
+}
+
+void Share::note_allocation(bool spilled) {
+  last_busy_ = Clock::now();
+  state_.services.rounds.request();
+  if (!spilled) return;
+  state_.is_owed_pages = state_.is_owed_pages || !others_.empty();
+  tell_of_spill(state_, state_.grant.pressed || (!others_.empty() && !state_.quota.vram));
+}
+
+void Share::await_room_for(Lock& lock, Bytes bytes, Bytes lacking) {
+  refresh(lock);
+  if (lacking > state_.lent) return;
+  coming_ += bytes;
+  await_share(lock);
+  coming_ -= bytes;
+}
+
+Bytes Share::more_to_be_had() const {
+  // One that has ended takes a while to free its memory.
+  if (Clock::now() - last_company_ > kLongestExit) return 0;
+  const Bytes cap =
+      minus_or_zero(state_.quota.vram.value_or(state_.card.total), state_.unpaged_bytes);
+  return minus_or_zero(round_down(cap, kGranule), state_.residency.budget);
+}
+
+void Share::await_turn(Lock& lock) {
+  needs_turns_ = true;
+  await_share(lock);
+}
+
+void Share::await_share(Lock& lock) {
+  ++waiting_;
+  do {
+    await_round(lock, kRoundWhileExpecting);
+    admit(lock);
+  } while (!state_.stopped && state_.residency.promised != 0);
+  --waiting_;
+}
+
+void Share::await_round(Lock& lock, Clock::duration after) {
+  const Unlocked unlocked(lock);
+  std::this_thread::sleep_for(after);
+  state_.services.rounds.await();
+}
+
+void Share::refresh(Lock& lock) {
+  if (!others_.empty()) await_round(lock);
+}
+
+void Share::take_seat() {
+  seated_ = true;
+  const Clock::time_point deadline = Clock::now() + kLongestWaitForAnswer;
+  Lock lock(state_.mutex);
+  await_round(lock);
+  // The rest of its group have to hear of it before they leave it any of their budget.
+  while (claimant_.is_withheld() && Clock::now() < deadline)
+    await_round(lock, kRoundWhileExpecting);
+}
+
+bool Share::await_relief() {
+  seated_ = true;
+  const Clock::time_point deadline = Clock::now() + kLongestWaitForAnswer;
+  Lock lock(state_.mutex);
+  await_round(lock);
+  const auto is_yielding = [](const Claim& other) { return other.yielding; };
+  for (const Bytes before = held_by(others_); !others_.empty() && !state_.stopped;) {
+    await_round(lock, kRoundWhileContested);
+    const bool may_yet = state_.lent != 0 && held_by(others_) >= before && Clock::now() < deadline;
+    if (!may_yet && std::ranges::none_of(others_, is_yielding)) return true;
+  }
+  return false;
+}
+
+void Share::declare_allocated(Bytes bytes) {
+  const bool is_less = bytes < allocated_.exchange(bytes);
+  if (is_less && !state_.services.settings.group.empty()) state_.services.rounds.request();
+}
+
+Bytes Share::allocated_by_group() const {
+  Bytes by_group = 0;
+  for (const Claim& other : others_) {
+    if (other.party == claimant_.claim.party) by_group += other.allocated;
+  }
+  return by_group;
+}
+
+Standing Share::standing() {
+  const std::lock_guard lock(state_.mutex);
+  const Claim& claim = claimant_.claim;
+  const char* if_running = claim.active || claim.rigid ? "active" : "idle";
+  const Bytes allowance = state_.grant.allowance;
+  return {.activity = suspended_          ? "suspended"
+                      : state_.grant.runs ? if_running
+                                          : "waiting",
+          .weight = state_.quota.weight,
+          .guarantee = state_.quota.guarantee,
+          .working_set = claim.working_set,
+          .share = allowance != kUnlimited ? std::optional(allowance) : std::nullopt,
+          .wait_seconds = wait_seconds_,
+          .totals = claimant_.totals()};
+}
+
+std::optional<Share::Promises> Share::promises() {
+  const std::lock_guard lock(state_.mutex);
+  if (!state_.tools) return std::nullopt;
+  Promises found{minus_or_zero(state_.within_reach + held_by(others_), state_.card.headroom), 0};
+  for (const auto& [key, party] : parties_of(others_)) {
+    if (key == claimant_.claim.party) continue;
+    found.taken += std::max(party.guarantee, party.sum(others_, &Claim::immovable));
+  }
+  return found;
+}
+
+void Share::set_suspended(bool suspended) {
+  const std::lock_guard lock(state_.mutex);
+  if (std::exchange(suspended_, suspended) == suspended) return;
+  state_.services.log.record(suspended ? "suspend" : "resume", {{"device", state_.card.device}});
+  if (suspended && seated_) apply({});
+}
+
+bool Share::is_draining() {
+  const std::lock_guard lock(state_.mutex);
+  return suspended_ && state_.residency.flights != 0;
+}
+
+// Work that bypasses the gate shows only in the count of launches.
+double Share::quiet_seconds(Clock::time_point now) {
+  const std::uint64_t launches = state_.services.bypass.launches.load(std::memory_order_relaxed);
+  if (std::exchange(launches_, launches) != launches && !state_.observing) {
+    last_busy_ = now;
+    has_work_ = true;
+    return 0;
+  }
+  if (waiting_ != 0 || state_.held_launches != 0 || (has_work_ && state_.residency.flights != 0)) {
+    last_busy_ = now;
+  } else if (std::exchange(has_work_, false)) {
+    last_busy_ = std::max(last_busy_, state_.flights.last_end());
+  }
+  return seconds_of(now - std::min(last_busy_, now));
+}
+
+void Share::survey_pages(Clock::time_point now) {
+  const Residency& residency = state_.residency;
+  if (!state_.observing) unwatched_at_ = residency.progress_seconds;
+  if (others_.empty() || now - surveyed_ < kUsualRound) return;
+  surveyed_ = now;
+  const double since = residency.progress_seconds - kWorkingSetSeconds;
+  cold_ = claimant_.claim.fixed = 0;
+  residency.pages.for_each([&](PageId, const PageState& page) {
+    if (page.fixed && page.tier == Tier::device) {
+      claimant_.claim.fixed += page.bytes;
+    } else if (page.tier != Tier::none && std::max(page.used_at, unwatched_at_) < since) {
+      cold_ += page.bytes;
+    }
+  });
+}
+
+Claim Share::observe(Clock::time_point now) {
+  const std::lock_guard lock(state_.mutex);
+  Residency& residency = state_.residency;
+  const double seconds = seconds_of(now - std::min(std::exchange(last_round_, now), now));
+  if (waiting_ != 0 && !state_.grant.runs) wait_seconds_ += seconds;
+  survey_pages(now);
+
+  Claim& claim = claimant_.claim;
+  claim.weight = state_.quota.weight;
+  claim.guarantee = state_.quota.guarantee;
+  claim.cap = state_.quota.vram.value_or(kUnlimited);
+  claim.allocated = std::min<Bytes>(allocated_, kUnlimited);
+  claim.unpaged = state_.unpaged_bytes;
+  claim.pages = suspended_ ? 0 : residency.total_bytes() + coming_;
+  claim.working_set = minus_or_zero(claim.pages, needs_turns_ ? 0 : cold_);
+  claim.always_turns = needs_turns_ || state_.services.settings.turns == Turns::always;
+  claim.held = state_.frames.held(Tier::device);
+  claim.wanted_free = state_.extra_headroom;
+  claim.joined = state_.services.identity.joined;
+  claim.rigid = !state_.policy->moves_pages() || state_.stopped || card_failed_;
+
+  const bool is_stalled = state_.flights.any_tracked() ? state_.flights.is_reading_in_place()
+                                                       : state_.held_launches != 0;
+  const bool fewer_flights = std::exchange(flights_, residency.flights) > residency.flights;
+  claimant_.observe({.rhythm = {seconds, quiet_seconds(now), is_stalled},
+                     .fetching = state_.is_taking_back() && residency.arriving_bytes != 0,
+                     .draining = !state_.admitting && fewer_flights,
+                     .link_rate = residency.rates.link});
+  claim.active = claim.active && !suspended_;
+  residency.progress_seconds = claimant_.progress_seconds();
+  return claim;
+}
+
+// Asking the driver could slow the program, so it is done only when there is a reason.
+bool Share::follow_card(Lock& lock, bool others_changed) {
+  if (!state_.tools) return false;
+  const Clock::time_point now = Clock::now();
+  const bool is_old = !others_.empty() && now - measured_ > kOldestMeasurement;
+  if (others_changed || is_old || state_.residency.promised != 0) {
+    measured_ = now;
+    card_failed_ = !scheduler_.measure_card(lock);
+  }
+  return true;
+}
+
+Claim Share::decide(std::vector<Claim> others) {
+  Lock lock(state_.mutex);
+  const auto sizes = [](const Claim& it) { return std::tuple(it.held, it.pages, it.wanted_free); };
+  const bool others_changed = !std::ranges::equal(others, others_, {}, sizes, sizes);
+  if (!others.empty()) last_company_ = Clock::now();
+  others_ = std::move(others);
+  state_.lent = 0;
+  for (const Claim& other : others_) {
+    if (other.stuck) continue;
+    state_.lent += minus_or_zero(other.held, std::max(other.immovable(), other.guarantee));
+  }
+  const bool has_context = follow_card(lock, others_changed);
+  apply(has_context ? claimant_.decide(others_, state_.within_reach, state_.card.headroom)
+                    : Grant{});
+  if (!has_context) claimant_.claim.allowance = claimant_.claim.held;
+  return claimant_.claim;
+}
+
+void Share::apply(Grant grant) {
+  Claim& claim = claimant_.claim;
+  if (suspended_) grant = {.allowance = 0, .runs = false, .pressed = true};
+  claim.allowance = grant.allowance;
+  // An idle process is stopped at its next call, until it has a share to work with.
+  const bool admitting =
+      (claim.rigid && !suspended_) || !grant.pressed || (claim.active && grant.runs);
+  if (std::exchange(state_.admitting, admitting) != admitting) state_.changed.notify_all();
+  if (std::exchange(state_.grant, grant) != grant || grant.pressed) state_.update_budget();
+
+  const Residency& residency = state_.residency;
+  const bool owes = residency.device_bytes > grant.allowance;
+  if (owes && !std::exchange(state_.is_owed_pages, true) && !suspended_)
+    tell_of_spill(state_, true);
+  if (!owes && residency.host_bytes == 0) state_.is_owed_pages = false;
+  if (owes || !grant.runs || grant.contested) scheduler_.note_pressure();
+  if (state_.is_owed_pages) scheduler_.replan();
+}
+
+Clock::duration Share::pause() {
+  const std::lock_guard lock(state_.mutex);
+  const Grant& grant = state_.grant;
+  if (state_.residency.promised != 0) return kRoundWhileExpecting;
+  const bool is_watchful = (grant.contested && grant.runs) || claimant_.claim.yielding ||
+                           claimant_.claim.held > grant.allowance + kGranule;
+  return is_watchful && !claimant_.claim.stuck ? kRoundWhileContested : kUsualRound;
+}
+
+Bytes Share::host_cache() {
+  const std::lock_guard lock(state_.mutex);
+  const bool has_tiers = state_.parking != nullptr && !others_.empty();
+  const ParkedTotals parked = has_tiers ? state_.parking->recount() : ParkedTotals{};
+  return minus_or_zero(state_.frames.held(Tier::host) + parked.parked,
+                       state_.residency.host_bytes + parked.packed);
+}
+
+Bytes Share::drop_host_cache(Bytes wanted) {
+  Lock lock(state_.mutex);
+  const Bytes before = state_.frames.held(Tier::host);
+  const Bytes most = minus_or_zero(before, wanted);
+  scheduler_.visit(lock, [&] {
+    state_.frames.trim(Tier::host, most);
+    while (state_.frames.held(Tier::host) > most) {
+      Frame copy = state_.take_any_copy(0);
+      if (!copy) break;
+      state_.frames.destroy(copy);
+    }
+  });
+  return minus_or_zero(before, state_.frames.held(Tier::host));
+}
+
+}  // namespace spillway

@@ -1,0 +1,71 @@
+#include "policy/rhythm.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace spillway {
+namespace {
+
+// All in seconds.
+constexpr double kShortestIdle = 0.01;
+constexpr double kLaunchGap = 0.002;
+constexpr double kPauseMemory = 5;
+constexpr double kPaceMemory = 0.7;
+constexpr double kLongestRequest = 2;
+constexpr double kUntilDormant = 10;
+constexpr double kUntilSharingIsTriedAgain = 120;
+
+constexpr double kPauseMargin = 1.5;
+constexpr double kHeavyShare = 0.6;
+// What switching leaves of a turn, with a margin.
+constexpr double kYieldOfTurns = 0.9;
+
+void blend(double& average, bool sample, double seconds) {
+  average += ((sample ? 1 : 0) - average) * -std::expm1(-seconds / kPaceMemory);
+}
+
+}  // namespace
+
+void Rhythm::follow(const Sample& sample, Phase phase, double switch_seconds) {
+  const bool was_running = active_ && phase != Phase::waiting && phase != Phase::switching;
+  if (was_running) {
+    burst_ += sample.seconds;
+    if (!sample.stalled) progress_ += sample.seconds;
+    follow_pace(sample, phase);
+  }
+  since_sharing_ = phase == Phase::sharing ? 0 : since_sharing_ + sample.seconds;
+  if (since_sharing_ > kUntilSharingIsTriedAgain) pace_in_share_ = 1;
+  follow_pauses(sample, phase, switch_seconds);
+}
+
+// A pause counts as idleness once it is longer than those that the program usually makes. Only
+// pauses too short to be worth a switch are learned.
+void Rhythm::follow_pauses(const Sample& sample, Phase phase, double switch_seconds) {
+  const bool worked = sample.quiet_seconds < std::max(quiet_, sample.seconds);
+  if (active_ && phase != Phase::waiting) usual_pause_ *= std::exp(-sample.seconds / kPauseMemory);
+  // An idle process is sampled as it wakes, so there the whole pause is known.
+  const double pause = active_ ? quiet_ : quiet_ + sample.seconds - sample.quiet_seconds;
+  const bool is_short = phase != Phase::free && pause < switch_seconds / 2;
+  if (worked && is_short) usual_pause_ = std::max(usual_pause_, pause);
+  if (worked && !active_ && !is_short) burst_ = 0;
+  quiet_ = sample.quiet_seconds;
+  active_ = (active_ || worked) && quiet_ < std::max(kShortestIdle, kPauseMargin * usual_pause_);
+}
+
+void Rhythm::follow_pace(const Sample& sample, Phase phase) {
+  if (phase != Phase::sharing && phase != Phase::in_turn) return;
+  blend(busy_, sample.quiet_seconds < kLaunchGap, sample.seconds);
+  blend(phase == Phase::sharing ? pace_in_share_ : pace_in_turn_, !sample.stalled, sample.seconds);
+}
+
+bool Rhythm::is_brief() const { return burst_ < kLongestRequest; }
+
+bool Rhythm::is_dormant() const { return quiet_ > kUntilDormant; }
+
+bool Rhythm::is_heavy() const { return busy_ > kHeavyShare; }
+
+bool Rhythm::is_starved(double share) const {
+  return pace_in_share_ < kYieldOfTurns * share * pace_in_turn_;
+}
+
+}  // namespace spillway

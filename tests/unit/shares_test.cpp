@@ -1,0 +1,219 @@
+#include <random>
+
+#include "policy/division.hpp"
+#include "policy/party.hpp"
+#include "tests/catch.hpp"
+#include "tests/unit/modelled_card.hpp"
+
+namespace spillway {
+namespace {
+
+constexpr Bytes kCard = 20 * kGiB;
+constexpr double kForever = 1e6;
+
+Claim busy(std::uint64_t party, Bytes pages, double weight = 1) {
+  return {.party = party, .weight = weight, .pages = pages, .working_set = pages, .active = true};
+}
+
+Claim idle(std::uint64_t party, Bytes held) {
+  return {.party = party, .pages = held, .working_set = held, .held = held};
+}
+
+std::vector<long> gibibytes_for(const std::vector<Claim>& claims) {
+  std::vector<long> sizes;
+  for (const Portion& portion : divide_memory(claims, std::vector(claims.size(), true), kCard)) {
+    sizes.push_back(portion.bytes == kUnlimited ? -1 : std::lround(1.0 * portion.bytes / kGiB));
+  }
+  return sizes;
+}
+
+double part(double own, double other) { return own / (own + other); }
+
+using Sizes = std::vector<long>;
+
+TEST_CASE("shares: nothing is divided while everything fits, or for a lone process") {
+  CHECK(gibibytes_for({busy(1, 90 * kGiB)}) == Sizes{-1});
+  CHECK(gibibytes_for({busy(1, 12 * kGiB), idle(2, 8 * kGiB)}) == Sizes{-1, -1});
+  Claim capped = busy(1, 90 * kGiB);
+  capped.cap = 8 * kGiB;
+  CHECK(gibibytes_for({capped, busy(2, 12 * kGiB)}) == Sizes{-1, -1});
+}
+
+TEST_CASE("shares: memory goes by weight, and what one does not need goes to the others") {
+  CHECK(gibibytes_for({busy(1, kCard), busy(2, kCard, 3)}) == Sizes{5, 15});
+  CHECK(gibibytes_for({busy(1, kCard), busy(2, 4 * kGiB, 3)}) == Sizes{16, 4});
+  Claim mostly_cold = busy(2, kCard, 3);
+  mostly_cold.working_set = 2 * kGiB;
+  CHECK(gibibytes_for({busy(1, 17 * kGiB), mostly_cold}) == Sizes{17, 3});
+}
+
+TEST_CASE("shares: the dormant yield first, then the idle, and nobody yields a guarantee") {
+  std::vector claims{busy(1, 12 * kGiB), idle(2, 10 * kGiB), idle(3, 10 * kGiB)};
+  CHECK(gibibytes_for(claims) == Sizes{12, 4, 4});
+  claims[2].dormant = true;
+  CHECK(gibibytes_for(claims) == Sizes{12, 8, 0});
+  claims[2].guarantee = 9 * kGiB;
+  CHECK(gibibytes_for(claims) == Sizes{11, 0, 9});
+  claims[2].pages = claims[2].held = kGiB;
+  CHECK(gibibytes_for(claims) == Sizes{12, 7, 1});
+}
+
+TEST_CASE("shares: a group has one weight and one cap") {
+  std::vector claims{busy(1, kCard), busy(1, kCard), busy(2, kCard)};
+  CHECK(gibibytes_for(claims) == Sizes{5, 5, 10});
+  claims[0].cap = claims[1].cap = 7 * kGiB;
+  claims[0].unpaged = kGiB;
+  CHECK(gibibytes_for(claims) == Sizes{3, 3, 14});
+  claims[2].pages = kGiB;
+  CHECK(gibibytes_for(claims) == Sizes{3, 3, -1});
+}
+
+TEST_CASE("shares: random claims never get more than there is, or less than their floors") {
+  std::mt19937_64 random(GENERATE(1, 2, 3));
+  const auto up_to = [&](Bytes most) { return random() % (most + 1); };
+  for (int trial = 0; trial < 100; ++trial) {
+    std::vector<Claim> claims(2 + up_to(6));
+    for (Claim& claim : claims) {
+      claim = busy(1 + up_to(4), up_to(kCard), 0.01 + static_cast<double>(up_to(9)));
+      claim.working_set = up_to(claim.pages);
+      claim.held = up_to(std::min(claim.pages, kCard / 8));
+      claim.fixed = up_to(claim.held / 4);
+      claim.guarantee = up_to(kCard / 10);
+      claim.cap = up_to(1) == 0 ? kUnlimited : kCard / 4 + up_to(kCard / 2);
+      claim.service = static_cast<double>(up_to(3));
+      claim.turn = up_to(2);
+      claim.active = up_to(2) != 0;
+      claim.brief = up_to(1) == 0;
+      claim.joined = up_to(5) == 0;
+    }
+    const TurnOrder order = order_turns(claims, kCard);
+    const std::vector<Portion> portions = divide_memory(claims, order.runs, kCard);
+    CHECK((order.number != 0) == (std::ranges::count(order.holds, true) != 0));
+    Bytes total = 0;
+    for (const auto& [key, party] : parties_of(claims)) {
+      Bytes given = 0;
+      for (const std::size_t i : party.members) {
+        given += std::min(portions[i].bytes, claims[i].want());
+        CHECK(portions[i].bytes >= claims[i].fixed);
+        CHECK(order.runs[i] == order.runs[party.members[0]]);
+      }
+      CHECK(given <= party.cap);
+      CHECK(given + kKiB >= std::min(party.guarantee, party.sum(claims, &Claim::held)));
+      total += given;
+    }
+    CHECK(total <= kCard);
+
+    // Every process lists itself first, and all must still agree.
+    const TurnOrder reversed = order_turns(std::vector(claims.rbegin(), claims.rend()), kCard);
+    CHECK(std::vector(reversed.runs.rbegin(), reversed.runs.rend()) == order.runs);
+  }
+}
+
+TEST_CASE("shares: servers that answer in turn each wake in about the time of the link",
+          "[plain]") {
+  ModelledCard card(kCard);
+  const std::array servers{&card.add(15 * kGiB), &card.add(15 * kGiB), &card.add(15 * kGiB)};
+  for (int round = 0; round < 3; ++round) {
+    for (ModelledProcess* server : servers) {
+      const double link = static_cast<double>(15 * kGiB - server->held()) / ModelledCard::kLink;
+      server->work = 0.03;
+      CHECK(card.run_until([&] { return server->work <= 0; }) < 0.03 + link + 0.02);
+    }
+  }
+}
+
+TEST_CASE("shares: two jobs that would both starve take turns, and lose little", "[plain]") {
+  ModelledCard card(kCard);
+  ModelledProcess& first = card.add(18 * kGiB);
+  ModelledProcess& second = card.add(18 * kGiB);
+  first.work = second.work = 30;
+  CHECK(card.run_until([&] { return first.work <= 0 && second.work <= 0; }) < 1.12 * 60);
+  CHECK(first.claimant.totals().turns > 3);
+}
+
+TEST_CASE("shares: turns follow the weights", "[plain]") {
+  ModelledCard card(kCard);
+  ModelledProcess& light = card.add(12 * kGiB, 1);
+  ModelledProcess& heavy = card.add(12 * kGiB, 3);
+  light.work = heavy.work = kForever;
+  card.run(100);
+  CHECK(std::abs(part(light.done, heavy.done) - 0.25) < 0.03);
+}
+
+TEST_CASE("shares: jobs run side by side when turns would be no faster", "[plain]") {
+  ModelledCard card(kCard);
+  ModelledProcess& first = card.add(kCard, 1);
+  ModelledProcess& second = card.add(kCard, 3);
+  first.work = second.work = kForever;
+  SECTION("their moves hide behind their kernels") { first.missing_cost = second.missing_cost = 0; }
+  SECTION("one hardly uses the GPU") { second.duty = 0.2; }
+  SECTION("one refuses") { second.claim().never_turns = true; }
+  card.run(15);
+  const std::uint64_t turns = first.claimant.totals().turns;
+  card.run(10);
+  CHECK(first.claimant.totals().turns == turns);
+  CHECK(std::abs(part(1.0 * first.held(), 1.0 * second.held()) - 0.25) < 0.01);
+}
+
+TEST_CASE("shares: a request goes ahead of a batch job, again and again", "[plain]") {
+  ModelledCard card(kCard);
+  ModelledProcess& batch = card.add(18 * kGiB);
+  ModelledProcess& server = card.add(15 * kGiB);
+  batch.work = kForever;
+  for (int request = 0; request < 6; ++request) {
+    card.run(3);
+    server.work = 0.2;
+    CHECK(card.run_until([&] { return server.work <= 0; }) < 0.2 + 0.35);
+  }
+}
+
+TEST_CASE("shares: a flood of requests does not starve a batch job", "[plain]") {
+  ModelledCard card(kCard);
+  ModelledProcess& batch = card.add(18 * kGiB);
+  ModelledProcess& server = card.add(15 * kGiB);
+  batch.work = kForever;
+  double seconds = 0;
+  while (seconds < 60) {
+    server.work = 0.2;
+    seconds += card.run_until([&] { return server.work <= 0; }) + 0.2;
+    card.run(0.2);
+  }
+  CHECK(batch.done > 0.4 * seconds);
+  CHECK(server.done > 0.1 * seconds);
+}
+
+TEST_CASE("shares: small processes and partners are never made to wait", "[plain]") {
+  ModelledCard card(kCard);
+  ModelledProcess& other = card.add(15 * kGiB);
+  ModelledProcess& small = card.add(kGiB);
+  const std::array partners{&card.add(6 * kGiB), &card.add(6 * kGiB)};
+  SECTION("in one group") { partners[1]->claim().party = partners[0]->claim().party; }
+  SECTION("joined") { partners[0]->claim().joined = partners[1]->claim().joined = true; }
+  other.work = small.work = partners[0]->work = partners[1]->work = kForever;
+  card.run(1);
+  std::uint64_t apart = 0;
+  int small_waits = 0;
+  card.run_until(
+      [&] {
+        apart += partners[0]->grant.runs != partners[1]->grant.runs ? 1 : 0;
+        small_waits += small.grant.runs ? 0 : 1;
+        return false;
+      },
+      20);
+  const std::uint64_t turns = partners[0]->claimant.totals().turns;
+  CHECK(turns > 1);
+  CHECK(apart <= 4 * turns);
+  CHECK(small_waits == 0);
+}
+
+TEST_CASE("shares: memory that does not come is not awaited for long") {
+  ModelledCard card(kCard);
+  ModelledProcess& stopped = card.add(15 * kGiB);
+  ModelledProcess& waker = card.add(15 * kGiB);
+  stopped.is_stopped = true;
+  waker.work = kForever;
+  CHECK(card.run_until([&] { return waker.done > 0.01; }) < 1);
+}
+
+}  // namespace
+}  // namespace spillway
