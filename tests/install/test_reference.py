@@ -20,6 +20,7 @@ COMPLETIONS = {
     "run --policy fi": "first-fit",
     "run --policy=fi": "--policy=first-fit",
     "run --size m": "max",
+    "run --group byt": "byt",
     "run --quiet --vram 8G --log kernels.f": "kernels.fatbin",
     "run --vram 8G own-prog": "own-program",
     "run --vram=8G -- own-prog": "own-program",

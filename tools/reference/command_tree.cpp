@@ -27,14 +27,15 @@ std::string help_of_setting(const SettingRow& row) {
 std::vector<std::string> choices_of_setting(const std::string& flag) {
   std::vector<std::string> choices;
   for (const SettingRow& row : settings_table()) {
-    if (row.flag() != flag || row.type == SettingRow::Type::path) continue;
+    Settings trial;
+    const bool takes_any_word = row.assign(trial, "anything");
+    if (row.flag() != flag || takes_any_word) continue;
     std::string prose(row.allowed);
     std::ranges::replace_if(
         prose,
         [](char letter) { return std::string_view(",;.()").find(letter) != std::string::npos; },
         ' ');
     for (const std::string_view word : split(prose, ' ')) {
-      Settings trial;
       const bool is_example = word.front() >= '0' && word.front() <= '9';
       if (!is_example && row.assign(trial, word)) choices.emplace_back(word);
     }
