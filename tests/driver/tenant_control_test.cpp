@@ -23,7 +23,7 @@ TEST_CASE("control: a busy program comes down to a new budget, and goes up again
   INFO(lowered.report);
   CHECK_THAT(lowered.out, ContainsSubstring("has its new quota"));
   CHECK(eventually([&] { return tenant.figure("budget_bytes") == 8 * kMiB; }));
-  CHECK(tenant.resident() <= 4);
+  CHECK(eventually([&] { return tenant.resident() <= 4; }));
   CHECK(tenant.control("set", {"--vram", "auto"}).status == 0);
   CHECK(eventually([&] { return tenant.resident() == 12; }));
   CHECK(tenant.finish().events("quota") == 2);

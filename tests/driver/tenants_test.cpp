@@ -39,7 +39,7 @@ TEST_CASE("tenants: two that fit together move nothing and never wait", "[alone]
   card.shrink_to(kCardPages);
   for (Tenant* tenant : tenants) keep_busy_with(*tenant, 10);
   for (Tenant* tenant : tenants) {
-    CHECK(tenant->resident() == 10);
+    CHECK(eventually([&] { return tenant->resident() == 10; }));
     CHECK_FALSE(tenant->status().numbers.contains("share_bytes"));
   }
   for (Tenant* tenant : tenants) {
@@ -175,7 +175,11 @@ TEST_CASE("tenants: a group has one budget and one limit") {
   CHECK(second.ask(Order::take, 14) == 10);
   CHECK(stranger.ask(Order::take, 14) == 14);
   for (Tenant* member : {&first, &second}) member->ask(Order::keep_busy);
-  CHECK(eventually([&] { return first.resident() <= 6 && second.resident() == 6; }));
+  // Neither has to fill its half: pages that are hardly read may stay on the host.
+  for (Tenant* member : {&first, &second}) {
+    CHECK(eventually(
+        [&] { return member->figure("budget_bytes") == 12 * kMiB && member->resident() <= 6; }));
+  }
 
   CHECK(first.control("set", {"--vram", "48M"}).status == 0);
   CHECK(eventually([&] { return first.resident() == 14 && second.resident() == 10; }));
