@@ -14,7 +14,8 @@ inline constexpr const char* kPackKernel = "spillway_pack";
 inline constexpr const char* kExpandKernel = "spillway_expand";
 inline constexpr unsigned kCodecThreads = 512;
 // Each has a tile in flight. These fill the link, and leave most multiprocessors to the program.
-inline constexpr unsigned kCodecBlocksOnLink = 32;
+inline constexpr unsigned kPackBlocksOnLink = 32;
+inline constexpr unsigned kExpandBlocksOnLink = 16;
 
 inline constexpr unsigned kTileBytes = 32 * 1024;
 inline constexpr unsigned kStoredAlignment = 128;  // one request on the link

@@ -68,8 +68,9 @@ CUresult Courier::code(CUfunction kernel, CUstream stream, Span page, Span part,
                         .bytes = part.bytes,
                         .tiles = address_of(desk_->tiles + part.address / kTileBytes),
                         .packed = packed};
-  const unsigned most =
-      kernel == own_.measure_kernel ? tools_.scan_blocks : kernels::kCodecBlocksOnLink;
+  const unsigned most = kernel == own_.measure_kernel ? tools_.scan_blocks
+                        : kernel == own_.pack_kernel  ? kernels::kPackBlocksOnLink
+                                                      : kernels::kExpandBlocksOnLink;
   const auto blocks = std::min<Bytes>(most, kernels::tiles_in(part.bytes));
   return run(stream, nullptr, [&] {
     return launch(tools_.driver, kernel, blocks, kernels::kCodecThreads, stream, job);

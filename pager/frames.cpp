@@ -63,7 +63,16 @@ CUresult Frames::take(Tier tier, Bytes bytes, Frame& frame) {
   while (!host_.charge(bytes)) {
     if (!destroy_one_pooled(tier)) return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  const CUresult result = create(tier, stock(tier).properties, bytes, frame);
+  return create_on_host(bytes, frame);
+}
+
+CUresult Frames::make_on_host(Bytes bytes, Frame& frame) {
+  const std::lock_guard lock(making_host_frame_);
+  return host_.charge(bytes) ? create_on_host(bytes, frame) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult Frames::create_on_host(Bytes bytes, Frame& frame) {
+  const CUresult result = create(Tier::host, stock(Tier::host).properties, bytes, frame);
   if (result != CUDA_SUCCESS) host_.refund(bytes);
   return result;
 }

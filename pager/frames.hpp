@@ -35,6 +35,8 @@ class Frames {
   bool take_pooled(Tier tier, Bytes bytes, Frame& frame);
   // From the pool, or new. Pooled frames of other sizes make way.
   CUresult take(Tier tier, Bytes bytes, Frame& frame);
+  // A new one, if RAM has room beside the pool.
+  CUresult make_on_host(Bytes bytes, Frame& frame);
   // A new device frame with the program's own properties.
   CUresult make_to_order(const CUmemAllocationProp& properties, Bytes bytes, Frame& frame);
   CUresult ensure_alias(Frame& frame);
@@ -62,6 +64,8 @@ class Frames {
   Stock& stock(Tier tier) { return stocks_[tier == Tier::host ? 1 : 0]; }
   [[nodiscard]] const Stock& stock(Tier tier) const { return stocks_[tier == Tier::host ? 1 : 0]; }
   CUresult create(Tier tier, CUmemAllocationProp properties, Bytes bytes, Frame& frame);
+  // For bytes that the host account has been charged.
+  CUresult create_on_host(Bytes bytes, Frame& frame);
   CUresult create_on_device(const CUmemAllocationProp& properties, Bytes bytes, Frame& frame);
   bool destroy_one_pooled(Tier tier);
 

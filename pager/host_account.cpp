@@ -39,18 +39,17 @@ bool HostAccount::charge(Bytes bytes) {
 }
 
 bool HostAccount::await_relief(Bytes bytes) {
-  const auto fits = [&] { return held_ + group_held() + bytes <= limit_ && bytes <= available(); };
   const auto could_fit = [&] { return held_ + bytes <= own_limit() && bytes <= obtainable(); };
   if (others_cache_ == 0 || !could_fit()) return false;
   wanted_ += bytes;
   const auto deadline = std::chrono::steady_clock::now() + kLongestWaitForRam;
-  while (!fits() && could_fit() && std::chrono::steady_clock::now() < deadline) {
+  while (!can_spare(bytes) && could_fit() && std::chrono::steady_clock::now() < deadline) {
     rounds_->await();
     std::this_thread::sleep_for(kPollForRam);
   }
   wanted_ -= bytes;
   rounds_->request();
-  return fits();
+  return can_spare(bytes);
 }
 
 void HostAccount::follow(const Others& others) {

@@ -30,6 +30,11 @@ class HostAccount {
   // invites the OOM killer.
   [[nodiscard]] Bytes obtainable() const { return available() + others_cache_; }
 
+  // Without anyone giving up anything.
+  [[nodiscard]] bool can_spare(Bytes bytes) const {
+    return held_ + group_held() + bytes <= limit_ && bytes <= available();
+  }
+
   // Neither may be called under a device's lock.
   bool charge(Bytes bytes);
   // Asks the others to drop their cache. True if a charge of `bytes` should now succeed.

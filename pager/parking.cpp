@@ -236,6 +236,10 @@ void Parking::describe(PageId id) {
 
 void Parking::settle(PageId id, const Haul& haul) {
   describe(id);
+  if (const PageState& page = state_.residency.pages[id]; page.tier == Tier::host) {
+    if (page.parked == Parked::no) packed_sizes_.erase(page.bytes);
+    if (page.is_parked() && page.packed_bytes != 0) packed_sizes_[page.bytes] = page.packed_bytes;
+  }
   recount();
   Statistics& totals = state_.statistics;
   totals.compressed_bytes += haul.compressed;

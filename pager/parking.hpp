@@ -44,6 +44,9 @@ class Parking {
   void settle(PageId id, const Haul& haul);
   void drop_copies();
 
+  // By a page's size, the frame that the last such page took, where it was compressed.
+  [[nodiscard]] const std::map<Bytes, Bytes>& packed_sizes() const { return packed_sizes_; }
+
   // Also brings Residency::parking_room up to date.
   ParkedTotals recount();
   // How far allocations may exceed RAM.
@@ -65,6 +68,7 @@ class Parking {
 
   DeviceState& state_;
   DiskStore disk_;
+  std::map<Bytes, Bytes> packed_sizes_;
   bool tried_disk_ = false;
   bool told_of_reading_ = false;
   bool told_of_writing_ = false;

@@ -70,7 +70,7 @@ class ReachFinder {
   }
 
   [[nodiscard]] bool is_pool(const Region& region) const {
-    return region.is_pool(table_.residency.budget);
+    return region.is_pool(table_.residency.expected_budget());
   }
 
   void reach_into(const Region& region) {
@@ -95,7 +95,7 @@ class ReachFinder {
     if (region.given_to.size() >= kMostKernelsKept) region.given_to.clear();
     if (region.given_to.insert(work_.kernel).second) flight_.has_new_argument = true;
     const std::optional<bool> holds_pointers = region.stored.seen_by(work_.kernel);
-    if (!by_extents_ && region.paged_bytes > table_.residency.budget) {
+    if (!by_extents_ && region.paged_bytes > table_.residency.expected_budget()) {
       // Most of it would be scanned over the link, to let little else move.
       make_opaque("allocation larger than the budget");
     } else if (!holds_pointers) {
@@ -116,7 +116,7 @@ class ReachFinder {
     const DeviceAddress last = span.address + std::min(span.bytes - 1, region->span.bytes);
     const Stretch stretch{region, region->page_index(span.address), region->page_index(last) + 1};
     reach_pages(stretch.pages());
-    if (stretch.bytes(table_.residency) <= table_.residency.budget / 2) {
+    if (stretch.bytes(table_.residency) <= table_.residency.expected_budget() / 2) {
       stretches_.likely.push_back(stretch);
     }
   }
@@ -140,7 +140,7 @@ class ReachFinder {
   bool by_extents_;
   Flight& flight_;
   Reach reach_{.opaque = work_.opaque};
-  StretchFinder stretches_{work_.integers, table_.residency.budget};
+  StretchFinder stretches_{work_.integers, table_.residency.expected_budget()};
   std::vector<DeviceAddress> behind_;  // where the pointers stored in its arguments lead
 };
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "pager/recall.hpp"
+#include "pager/spare_frames.hpp"
 #include "support/message.hpp"
 #include "support/thread.hpp"
 
@@ -19,7 +20,9 @@ using namespace std::chrono_literals;
 constexpr auto kPoll = 150us;
 constexpr auto kSlowestPoll = 5ms;
 constexpr auto kHousekeeping = 50ms;
+constexpr auto kPauseBetweenFrames = 1ms;
 constexpr auto kPauseAfterFailure = 20ms;
+constexpr auto kMemoryOfRefusal = 10s;
 constexpr auto kLongestUnmapped = 3s;
 constexpr auto kFittingBeforeBypass = 2s;
 constexpr auto kIdleBeforeTrimming = 10s;
@@ -101,6 +104,10 @@ void Scheduler::mark_served_demand(bool demanded) {
 bool Scheduler::can_move() const {
   return state_.observing && !state_.stopped && pauses_ == 0 && state_.tools &&
          Clock::now() >= retry_at_;
+}
+
+bool Scheduler::can_make_frames() const {
+  return can_move() && Clock::now() - frame_refused_at_ > kMemoryOfRefusal;
 }
 
 void Scheduler::advance() {
@@ -209,12 +216,9 @@ void Scheduler::plan() {
     request.demand = demands_.front()->pages;
     request.patient = demands_.front()->patient;
   }
-  state_.residency.spare_host_frames = state_.frames.pooled_sizes(Tier::host);
+  state_.residency.spare_host_frames = spare_frames(state_);
   const Plan planned = plan_moves(*state_.policy, state_.residency, request);
-  if (wanted_frame_ == 0 && planned.wanted_frame != 0) {
-    wanted_frame_ = planned.wanted_frame;
-    wake_frame_maker_.notify_one();
-  }
+  order_frames(planned.frames);
   for (const Move& move : planned.moves) {
     // Taken now, so that the next plan does not count on the same frame.
     Page& page = state_.table[move.page];
@@ -257,25 +261,28 @@ void Scheduler::run_moves(int bench) {
   }
 }
 
+void Scheduler::order_frames(const FrameOrder& order) {
+  if (order.count <= ordered_.count) return;
+  ordered_ = order;
+  wake_frame_maker_.notify_one();
+}
+
 void Scheduler::make_frames() {
   Lock lock(state_.mutex);
   while (true) {
-    wake_frame_maker_.wait(lock, [&] { return wanted_frame_ != 0; });
+    wake_frame_maker_.wait(lock, [&] { return ordered_.count != 0; });
+    bool made = false;
     if (can_move()) {
-      const Bytes bytes = wanted_frame_;
       making_frame_ = true;
-      lock.unlock();
-      const DriverScope relaxed(state_.driver, nullptr);
-      Frame frame;
-      const bool made = state_.take_host_frame(bytes, frame) == CUDA_SUCCESS &&
-                        state_.frames.ensure_alias(frame) == CUDA_SUCCESS;
-      state_.frames.pool(frame);
-      if (!made) std::this_thread::sleep_for(kPauseAfterFailure);
-      lock.lock();
+      made = make_spare_frame(state_, lock, ordered_.bytes);
       making_frame_ = false;
+      if (!made) frame_refused_at_ = Clock::now();
       state_.changed.notify_all();
+      // The driver's lock is not fair: back to back, frames would keep every mapping call out.
+      const Unlocked unlocked(lock);
+      std::this_thread::sleep_for(made ? kPauseBetweenFrames : kPauseAfterFailure);
     }
-    wanted_frame_ = 0;
+    ordered_.count = made ? ordered_.count - 1 : 0;
     needs_plan_ = true;
     advance();
   }

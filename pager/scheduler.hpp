@@ -35,6 +35,8 @@ class Scheduler {
     return state_.moves == 0 && !supervisor_busy_ && visitors_ == 0 && !making_frame_;
   }
   [[nodiscard]] bool can_move() const;
+  // False for a while after the driver has refused one.
+  [[nodiscard]] bool can_make_frames() const;
 
   // Retires finished work and starts the moves that can start.
   void advance();
@@ -45,6 +47,8 @@ class Scheduler {
   // thread's launch, holds a little longer.
   void await_briefly(Lock& lock, const std::function<bool()>& done,
                      Clock::duration longest = std::chrono::milliseconds(100));
+  // It replaces a smaller order, and is dropped beside any other.
+  void order_frames(const FrameOrder& order);
   void note_launch();
   // When work in flight or a move last ended.
   [[nodiscard]] Clock::time_point last_progress() const { return last_progress_; }
@@ -80,7 +84,7 @@ class Scheduler {
   std::condition_variable wake_supervisor_;
   std::condition_variable wake_mover_;
   std::condition_variable wake_frame_maker_;
-  Bytes wanted_frame_ = 0;
+  FrameOrder ordered_;
   bool making_frame_ = false;
   std::deque<Move> queued_moves_;
   int fetches_ = 0;
@@ -96,6 +100,7 @@ class Scheduler {
   Clock::time_point last_progress_;
   Clock::time_point last_pressure_;
   Clock::time_point retry_at_;
+  Clock::time_point frame_refused_at_;
 };
 
 }  // namespace spillway

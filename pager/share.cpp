@@ -6,6 +6,7 @@
 
 #include "pager/evidence.hpp"
 #include "pager/parking.hpp"
+#include "pager/spare_frames.hpp"
 #include "policy/party.hpp"
 
 namespace spillway {
@@ -274,7 +275,25 @@ Claim Share::decide(std::vector<Claim> others) {
   apply(has_context ? claimant_.decide(others_, state_.within_reach, state_.card.headroom)
                     : Grant{});
   if (!has_context) claimant_.claim.allowance = claimant_.claim.held;
+  prepare_to_yield();
   return claimant_.claim;
+}
+
+// Making host frames holds up every process's moves, and nobody's kernels. So it is done in a turn,
+// once that has proved to be more than a request.
+void Share::prepare_to_yield() {
+  Claim& claim = claimant_.claim;
+  const bool was_unready = claim.unready;
+  claim.unready = false;
+  if (state_.grant.to_yield == 0 || !scheduler_.can_make_frames()) return;
+  if (!was_unready && last_round_ - frames_counted_ < kUsualRound) return;
+  frames_counted_ = last_round_;
+  const Bytes lacking = frame_lacking_for(state_, state_.grant.to_yield);
+  claim.unready = lacking != 0;
+  const auto is_yielding = [](const Claim& other) { return other.yielding; };
+  if (claim.unready && !claim.brief && std::ranges::none_of(others_, is_yielding)) {
+    scheduler_.order_frames({lacking, 1});
+  }
 }
 
 void Share::apply(Grant grant) {

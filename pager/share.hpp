@@ -66,6 +66,7 @@ class Share {
   void survey_pages(Clock::time_point now);
   bool follow_card(Lock& lock, bool others_changed);
   void apply(Grant grant);
+  void prepare_to_yield();
 
   DeviceState& state_;
   Scheduler& scheduler_;
@@ -91,6 +92,7 @@ class Share {
   Clock::time_point surveyed_;
   Clock::time_point last_company_;
   Clock::time_point measured_;
+  Clock::time_point frames_counted_;
 };
 
 }  // namespace spillway

@@ -39,7 +39,7 @@ void StretchFinder::add(Region& region, std::span<const DeviceAddress> pointers)
 
 void fit_to_budget(std::vector<Stretch>& stretches, const Residency& residency) {
   const auto bytes_of = [&](const Stretch& stretch) { return stretch.bytes(residency); };
-  const Bytes budget = residency.budget;
+  const Bytes budget = residency.expected_budget();
   Bytes total = 0;
   for (const Stretch& stretch : stretches) total += bytes_of(stretch);
   if (total <= budget) return;

@@ -55,11 +55,12 @@ struct Claim {
   bool always_turns : 1 = false;
   bool never_turns : 1 = false;
   bool asks_only_party : 1 = false;  // for `host_wanted`
-  std::uint64_t unused_bits : 52 = 0;
+  bool unready : 1 = false;          // it lacks the host frames to give up its turn
+  std::uint64_t unused_bits : 51 = 0;
 
   // Its process is stopped: it keeps what it has, and asks for nothing.
   void fall_silent() {
-    active = yielding = false;
+    active = yielding = unready = false;
     stuck = true;
     turn = wanted_free = host_cache = host_wanted = 0;
   }

@@ -52,7 +52,7 @@ void Claimant::observe(const Observation& now) {
     const double price = phase_ != Phase::switching ? 1 : claim.brief && claim.turn != 0 ? 2 : 0;
     claim.service += price * seconds / claim.weight;
   }
-  rhythm_.follow(now.rhythm, phase_, switch_seconds_);
+  rhythm_.follow(now.rhythm, phase_, link_seconds_);
   claim.active = rhythm_.is_active() && !claim.rigid;
   claim.brief = rhythm_.is_brief();
   claim.heavy = rhythm_.is_heavy();
@@ -130,6 +130,7 @@ Grant Claimant::decide(std::span<const Claim> others, Bytes within_reach, Bytes 
   if (!std::exchange(others_owed_, others_owe) || others_pay) others_owe_since_ = now_;
   if (others_owe && now_ - others_owe_since_ < kTimeToAnswer) grant.expected = own.bytes;
 
+  if (order.holds.front()) grant.to_yield = std::min(order.overflow, claim.held);
   claim.allowance = grant.allowance;
   follow_turn(order, grant);
   return grant;
@@ -160,12 +161,12 @@ void Claimant::follow_turn(const TurnOrder& order, const Grant& grant) {
   is_charged_ = competes && grant.pressed && grant.runs && (order.number != 0 || !has_rivals);
 
   if (has_rivals) {
-    switch_seconds_ = static_cast<double>(order.overflow) / link_rate_;
+    link_seconds_ = static_cast<double>(order.overflow) / link_rate_;
     claim.starved = rhythm_.is_starved(claim.weight / order.weight);
   }
-  switch_seconds_ = std::max(switch_seconds_, last_switch_seconds_);
+  const double switch_seconds = std::max(link_seconds_, last_switch_seconds_);
   claim.slice_seconds =
-      std::clamp(kSwitchesInASlice * switch_seconds_, kShortestSlice, kLongestSlice);
+      std::clamp(kSwitchesInASlice * switch_seconds, kShortestSlice, kLongestSlice);
 }
 
 }  // namespace spillway

@@ -14,6 +14,7 @@ struct Grant {
   Bytes allowance = kUnlimited;  // the most that it may hold
   Bytes kept = 0;                // up to this, a full card is for others to relieve
   Bytes expected = 0;            // what it will have once the others have made room
+  Bytes to_yield = 0;            // when the turn that it holds ends
   bool runs = true;
   bool pressed = false;
   bool contested = false;  // pressed, it needs much, and another process is active too
@@ -78,7 +79,7 @@ class Claimant {
 
   double switching_for_ = 0;
   double last_switch_seconds_ = 0;
-  double switch_seconds_ = 0;
+  double link_seconds_ = 0;  // for a switch, with nothing else in its way
 };
 
 }  // namespace spillway

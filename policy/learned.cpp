@@ -48,6 +48,8 @@ constexpr Bytes kNarrowingWhileDrained = 4;
 constexpr double kCostOfDead = 0.2;
 constexpr std::size_t kMaxNeeds = 8;
 constexpr Bytes kTrialShareOfBudget = 8;
+// Making a frame takes as long as ten to twenty moves.
+constexpr Bytes kEvictionsPerFrame = 500;
 
 Bytes window_of(const Residency& residency) {
   constexpr Bytes kFewPages = 256 * kMiB;
@@ -146,6 +148,7 @@ class Learned final : public Policy {
     if (choice.victim && !residency.is_over_budget()) {
       regime_.evicted(*choice.victim, residency);
       tolls_.evicted(*choice.victim, residency);
+      if (evicted_since_frame_) *evicted_since_frame_ += residency.pages[*choice.victim].bytes;
     }
     return choice;
   }
@@ -200,12 +203,13 @@ class Learned final : public Policy {
       notes_[id].walk = walk_;
       return true;
     });
-    std::optional<std::tuple<bool, double, PageId>> least;
+    std::optional<std::tuple<bool, bool, double, PageId>> least;
     residency.pages.for_each([&](PageId id, const PageState& page) {
       const bool coming = notes_[id].walk == walk_;
       if (!residency.can_evict(page) || (coming && distance != 0)) return;
       const int copies = page.dead ? 0 : page.has_copy() ? 1 : 2;
-      const std::tuple candidate{coming, copies * reuse_.worth(id, sequence_.now()), id};
+      const bool delays = residency.is_over_budget() && residency.needs_new_frame(page);
+      const std::tuple candidate{delays, coming, copies * reuse_.worth(id, sequence_.now()), id};
       if (!least || candidate < *least) least = candidate;
     });
     if (!least) return {};
@@ -235,9 +239,11 @@ class Learned final : public Policy {
     });
 
     Choice choice;
+    if (residency.is_over_budget() && best_at_hand.page) best = best_at_hand;
     // A fetch ahead is not worth stalling the link for. The frame is made on the side.
     if (distance != 0 && best.page != best_at_hand.page) {
-      choice.wanted_frame = residency.pages[*best.page].bytes;
+      choice.frames = order_frames(residency, residency.pages[*best.page].bytes,
+                                   best.unused && !best_at_hand.unused);
       best = best_at_hand;
     }
     const bool gpu_has_backlog = residency.fetched_in_flight > window_of(residency);
@@ -246,6 +252,19 @@ class Learned final : public Policy {
     const bool loop_drains = last_drain_ && sequence_.now() - *last_drain_ <= sequence_.period();
     choice.returns = best.page && !best.unused && !notes_[*best.page].read_in_place && !loop_drains;
     return choice;
+  }
+
+  // Every move stands still while a frame is made, which a loop that waits for the link feels. It
+  // gets a stock at once, while it is slow anyway, and later only a small share of its time.
+  FrameOrder order_frames(const Residency& residency, Bytes bytes, bool evicts_for_good) {
+    if (evicts_for_good || deficit_of(residency) == 0) return {bytes, 1};
+    if (!evicted_since_frame_) {
+      evicted_since_frame_ = 0;
+      return {bytes, 1 + window_of(residency) / bytes};
+    }
+    if (*evicted_since_frame_ < kEvictionsPerFrame * bytes) return {};
+    evicted_since_frame_ = 0;
+    return {bytes, 1};
   }
 
   bool first_visit(PageId page) { return std::exchange(notes_[page].walk, walk_) != walk_; }
@@ -306,6 +325,7 @@ class Learned final : public Policy {
   std::uint64_t walk_ = 0;
   bool drains_ = false;  // of the latest kernel that was given much memory
   std::optional<std::uint64_t> last_drain_;
+  std::optional<Bytes> evicted_since_frame_;  // see order_frames
   Bytes deficit_ = 0;
   std::uint64_t judged_at_ = 0;
   double judged_backlog_ = 0;

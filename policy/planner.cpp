@@ -68,11 +68,11 @@ class Planner {
 
   bool make_room(Bytes bytes, std::uint64_t distance, Reason reason) {
     while (residency_.device_bytes - residency_.leaving_bytes + set_aside_ + bytes >
-           residency_.budget + residency_.promised) {
+           residency_.expected_budget()) {
       if (request_.evict_slots == 0 || residency_.opaque_flights != 0) return false;
       const bool patient = request_.patient && reason != Reason::budget;
       const Choice choice = policy_.choose_victim(residency_, distance, patient);
-      if (plan_.wanted_frame == 0) plan_.wanted_frame = choice.wanted_frame;
+      if (choice.frames.count > plan_.frames.count) plan_.frames = choice.frames;
       if (!choice.victim) return false;
       --request_.evict_slots;
       begin({*choice.victim, Tier::host, reason, choice.returns});

@@ -40,7 +40,7 @@ struct PlanRequest {
 
 struct Plan {
   std::vector<Move> moves;
-  Bytes wanted_frame = 0;  // see Choice
+  FrameOrder frames;  // see Choice
 };
 
 // Begins the returned moves in `residency`. Evictions run ahead of the fetches that they make

@@ -53,10 +53,16 @@ struct Need {
   std::uint64_t distance;
 };
 
+// Host frames to make on the side.
+struct FrameOrder {
+  Bytes bytes = 0;  // of each
+  Bytes count = 0;
+};
+
 struct Choice {
   std::optional<PageId> victim;
-  bool returns = false;    // the victim is expected to be fetched again before anything touches it
-  Bytes wanted_frame = 0;  // with a spare host frame of this size there would be a better one
+  bool returns = false;  // the victim is expected to be fetched again before anything touches it
+  FrameOrder frames;     // with which there would be a better one
 };
 
 class Policy {

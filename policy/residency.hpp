@@ -105,7 +105,8 @@ struct Residency {
   [[nodiscard]] Bytes total_bytes() const {
     return device_bytes + host_bytes - arriving_bytes - leaving_bytes;
   }
-  [[nodiscard]] bool all_will_fit() const { return total_bytes() <= budget + promised; }
+  [[nodiscard]] Bytes expected_budget() const { return budget + promised; }
+  [[nodiscard]] bool all_will_fit() const { return total_bytes() <= expected_budget(); }
   [[nodiscard]] bool is_over_budget() const { return device_bytes - leaving_bytes > budget; }
   // Making a host frame takes ten times as long as filling it.
   [[nodiscard]] bool needs_new_frame(const PageState& page) const {

@@ -49,7 +49,10 @@ void Rhythm::follow_pauses(const Sample& sample, Phase phase, double switch_seco
   if (worked && is_short) usual_pause_ = std::max(usual_pause_, pause);
   if (worked && !active_ && !is_short) burst_ = 0;
   quiet_ = sample.quiet_seconds;
-  active_ = (active_ || worked) && quiet_ < std::max(kShortestIdle, kPauseMargin * usual_pause_);
+  // One hiccup of a long job should not cost two switches.
+  const double hiccup = phase == Phase::in_turn && !is_brief() ? switch_seconds / 2 : 0;
+  active_ = (active_ || worked) &&
+            quiet_ < std::max({kShortestIdle, kPauseMargin * usual_pause_, hiccup});
 }
 
 void Rhythm::follow_pace(const Sample& sample, Phase phase) {

@@ -90,7 +90,7 @@ void Tolls::evicted(PageId id, const Residency& residency) {
   // Its first stay began with the allocation, which cost no move.
   if (!std::exchange(account.has_left, true) || page.dead) return;
   const auto bytes = static_cast<double>(page.bytes);
-  spent_ += bytes * (page.has_host_copy ? 1 : 2);
+  spent_ += bytes * (page.has_copy() ? 1 : 2);
   earned_ += bytes * earned;
   if (spent_ < kBudgetsPerJudgement * static_cast<double>(residency.budget)) return;
   if (std::exchange(earned_, 0) < kLeastPayback * std::exchange(spent_, 0))

@@ -26,6 +26,7 @@ struct Gang {
   bool brief = true;
   bool heavy = false;
   bool starved = false;
+  bool unready = false;
   bool always_turns = false;
   bool never_turns = false;
 
@@ -38,6 +39,7 @@ struct Gang {
     brief = brief && claim.brief;
     heavy = heavy || claim.heavy;
     starved = starved || claim.starved;
+    unready = unready || claim.unready;
     always_turns = always_turns || claim.always_turns;
     never_turns = never_turns || claim.never_turns;
   }
@@ -81,7 +83,7 @@ void keep_competitors(std::vector<Gang>& gangs, Bytes& room) {
 
 bool turns_pay(std::span<const Gang> gangs) {
   return std::ranges::any_of(gangs, &Gang::always_turns) ||
-         std::ranges::any_of(gangs, &Gang::brief) ||
+         std::ranges::any_of(gangs, &Gang::brief) || std::ranges::any_of(gangs, &Gang::unready) ||
          (std::ranges::any_of(gangs, &Gang::starved) && std::ranges::all_of(gangs, &Gang::heavy));
 }
 
@@ -102,10 +104,12 @@ std::uint64_t line_up(std::vector<Gang>& gangs) {
   if (latest.turn == 0) return 1;
 
   const Gang& next = gangs.front();
-  const bool is_over = latest.turn_seconds >= kLongestTurnSeconds ||
-                       (latest.turn_seconds >= latest.slice_seconds && !goes_first(latest) &&
-                        next.service < latest.service);
-  if (is_over || (goes_first(next) && !latest.brief)) return latest.turn + 1;
+  const bool has_had_slice = latest.turn_seconds >= latest.slice_seconds && !goes_first(latest) &&
+                             next.service < latest.service;
+  const bool gives_way = has_had_slice || (goes_first(next) && !latest.brief);
+  if ((gives_way && !latest.unready) || latest.turn_seconds >= kLongestTurnSeconds) {
+    return latest.turn + 1;
+  }
   std::rotate(gangs.begin(), gangs.end() - 1, gangs.end());
   return latest.turn;
 }

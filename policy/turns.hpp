@@ -6,6 +6,8 @@
 //   busy, or one has just woken. Then they take turns.
 // - The turn goes to the gang with the least service for its weight, once the holder has had its
 //   slice. A gang that has just woken goes first, until it is a slice ahead.
+// - A holder first makes the host frames that it needs to give way. The next would have to wait for
+//   those anyway, and meanwhile the GPU works.
 // - Whoever fits in what the holder leaves runs beside it.
 //
 // Two gangs can each believe for a moment that the turn is theirs. The higher number then wins.

@@ -10,13 +10,19 @@ namespace {
 constexpr double kLaunchSeconds = 3e-6;
 constexpr double kGateSeconds = 15e-6;
 constexpr double kMoveSeconds = 2e-4;  // a fingerprint, and a device frame's mapping
-constexpr double kFrameRate = 5e9;
+constexpr double kFrameRate = 4.6e9;
 constexpr double kHostMappingRate = 67e9;
 constexpr double kHostUnmappingRate = 150e9;
 constexpr double kDuplexGain = 1.25;  // both directions together, over one alone
 
 double occupy(double& free_at, double from, double bytes, double rate) {
   return free_at = std::max(free_at, from) + bytes / rate;
+}
+
+// When the stretch that is under way at `time` ends, of some that are listed by end and start.
+double after_current(const std::map<double, double>& stretches, double time) {
+  const auto current = stretches.upper_bound(time);
+  return current != stretches.end() && current->second < time ? current->first : time;
 }
 
 double size_of(const PageState& page) { return static_cast<double>(page.bytes); }
@@ -51,9 +57,20 @@ void ModelMachine::add(PageId id) {
   policy_->added(id);
   if (!page.blank) return;
   paging_ = policy_->moves_pages();
-  if (!residency_.take_spare_frame(page.bytes)) {
-    pass_time(occupy(frames_free_, now_, size_of(page), kFrameRate));
-  }
+  if (!residency_.take_spare_frame(page.bytes)) pass_time(make_frame(now_, page.bytes));
+}
+
+double ModelMachine::make_frame(double from, Bytes bytes) {
+  const double start = std::max(frames_free_, from);
+  frames_.erase(frames_.begin(), frames_.upper_bound(now_));
+  frames_.emplace(occupy(frames_free_, from, static_cast<double>(bytes), kFrameRate), start);
+  return frames_free_;
+}
+
+// A move ends with a mapping call, which the driver does not take while it makes a host frame.
+void ModelMachine::end_move_at(double time, const std::function<void()>& conclude) {
+  events_.emplace(time,
+                  [this, conclude] { events_.emplace(after_current(frames_, now_), conclude); });
 }
 
 void ModelMachine::remove(PageId id) {
@@ -177,9 +194,11 @@ void ModelMachine::plan() {
       evict(move, page.has_host_copy || spares[page.bytes]-- > 0);
     }
   }
-  if (const Bytes bytes = planned.wanted_frame; bytes != 0 && frames_free_ <= now_) {
-    events_.emplace(occupy(frames_free_, now_, static_cast<double>(bytes), kFrameRate),
-                    [this, bytes] { ++residency_.spare_host_frames[bytes]; });
+  if (frames_free_ > now_ && planned.frames.count == 1) return;
+  for (Bytes made = 0; made < planned.frames.count; ++made) {
+    events_.emplace(make_frame(now_, planned.frames.bytes), [this, bytes = planned.frames.bytes] {
+      ++residency_.spare_host_frames[bytes];
+    });
   }
 }
 
@@ -207,7 +226,7 @@ void ModelMachine::fetch(const Move& move) {
     if (move.reason != Reason::demand) totals_.prefetched += page.bytes;
   }
   --request_.fetch_slots;
-  events_.emplace(end + kMoveSeconds, [this, empty, id = move.page] {
+  end_move_at(end + kMoveSeconds, [this, empty, id = move.page] {
     ++request_.fetch_slots;
     residency_.end_move(id, true);
     PageState& arrived = residency_.pages[id];
@@ -221,18 +240,15 @@ void ModelMachine::evict(const Move& move, bool has_frame) {
   const PageState& page = residency_.pages[move.page];
   Notes& notes = notes_[move.page];
   // Its fingerprint has to wait for a kernel that fills the GPU.
-  const auto running = kernels_.upper_bound(now_);
-  double end =
-      (running != kernels_.end() && running->second < now_ && !page.dead ? running->first : now_) +
-      kMoveSeconds;
-  if (!has_frame) end = occupy(frames_free_, end, size_of(page), kFrameRate);
+  double end = (page.dead ? now_ : after_current(kernels_, now_)) + kMoveSeconds;
+  if (!has_frame) end = make_frame(end, page.bytes);
   if (!page.dead && (notes.changed || !page.has_host_copy)) {
     end = copy(outbound_free_, end, page.bytes);
     totals_.written_back += page.bytes;
   }
   notes.rewrites = notes.changed ? notes.rewrites + 1 : 0;
   --request_.evict_slots;
-  events_.emplace(end, [this, move, dead = page.dead] {
+  end_move_at(end, [this, move, dead = page.dead] {
     ++request_.evict_slots;
     residency_.end_move(move.page, true);
     residency_.pages[move.page].has_host_copy = false;

@@ -66,12 +66,16 @@ class ModelMachine {
   void evict(const Move& move, bool has_frame);
   double copy(double& free_at, double from, Bytes bytes);
   void map_on_host(PageId id);
+  // Returns when it is ready.
+  double make_frame(double from, Bytes bytes);
+  void end_move_at(double time, const std::function<void()>& conclude);
 
   Residency& residency_;
   std::unique_ptr<Policy> policy_;
   PerPage<Notes> notes_;
   std::multimap<double, std::function<void()>> events_;
   std::map<double, double> kernels_;  // in flight: when each ends, and when it starts
+  std::map<double, double> frames_;   // the same, of host frames in the making
   PlanRequest request_;
   bool paging_ = false;
   double now_ = 0;

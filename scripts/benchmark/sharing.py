@@ -133,6 +133,8 @@ class Scenarios:
             self.stage.card_of(self.sizes.card_for_servers),
             self.stage.run(f"weights-{turns}", self.sizes.server, *settings) as pair,
         ):
+            for tenant in pair * 2:  # so that each has its host frames
+                run_together([tenant], WARM_STEPS)
             for tenant in pair:
                 tenant.ask("on")
             time.sleep(self.sizes.settling_s)

@@ -44,7 +44,7 @@ class Bench {
     MUST(cuMemcpyHtoD(plain_, words.data(), bytes_));
     const double measuring = rate(kMeasureKernel, 4 * whole_gpu_, 0);
     const std::uint64_t stored = assign_offsets(tiles_);
-    const double packing = rate(kPackKernel, kCodecBlocksOnLink, packed_on_host_);
+    const double packing = rate(kPackKernel, kPackBlocksOnLink, packed_on_host_);
     rate(kPackKernel, whole_gpu_, packed_on_device_);
     std::printf(R"({"data": "%s", "size": %.4f, "measure": %.0f, "pack_to_host": %.0f)", name,
                 static_cast<double>(stored) / static_cast<double>(bytes_), measuring, packing);
@@ -59,8 +59,8 @@ class Bench {
       return expanding;
     };
     std::printf(R"(, "expand": %.0f)", expand(whole_gpu_, packed_on_device_));
-    std::printf(R"(, "expand_from_host": %.0f)", expand(kCodecBlocksOnLink, packed_on_host_));
-    for (const unsigned blocks : {kCodecBlocksOnLink / 2, 2 * kCodecBlocksOnLink}) {
+    std::printf(R"(, "expand_from_host": %.0f)", expand(kExpandBlocksOnLink, packed_on_host_));
+    for (const unsigned blocks : {kExpandBlocksOnLink / 2, 2 * kExpandBlocksOnLink}) {
       std::printf(R"(, "expand_from_host_by_%u": %.0f)", blocks, expand(blocks, packed_on_host_));
     }
     std::puts("}");

@@ -2,6 +2,7 @@
 
 #include "policy/kernel_costs.hpp"
 #include "policy/sequence.hpp"
+#include "policy/tolls.hpp"
 #include "tests/catch.hpp"
 #include "tests/unit/modelled_program.hpp"
 
@@ -106,12 +107,52 @@ TEST_CASE("policy: learned hides the moves of a compute-bound loop") {
   CHECK(machine.peak_device_bytes() <= kBudget);
 }
 
-TEST_CASE("policy: learned keeps the link busy in a link-bound loop") {
+TEST_CASE("policy: learned keeps the link busy from the third turn of a link-bound loop") {
   ModelledProgram machine(PolicyKind::learned, kBudget);
-  const auto turn = steady_turn(machine, weight_loop(machine, 6e-5), 30);
-  CHECK(turn.seconds < 1.15 * kLinkBound);
-  CHECK(turn.seconds * ModelledProgram::kLinkRate < 1.03 * static_cast<double>(turn.fetched));
+  const auto turn = steady_turn(machine, weight_loop(machine, 6e-5), 3);
+  CHECK(turn.seconds < 1.2 * kLinkBound);
+  CHECK(turn.seconds * ModelledProgram::kLinkRate < 1.07 * static_cast<double>(turn.fetched));
   CHECK(turn.prefetched > turn.fetched / 10 * 9);
+}
+
+TEST_CASE("policy: a link-bound loop makes its host frames early, and then seldom") {
+  ModelledProgram machine(PolicyKind::learned, kBudget);
+  const std::vector<Launch> loop = weight_loop(machine, 6e-5);
+  steady_turn(machine, loop, 3);
+  // Nothing is written, so what goes to the host goes to a new frame.
+  Bytes to_new_frames = 0;
+  for (int turn = 0; turn < 8; ++turn) to_new_frames += machine.run(loop).written_back;
+  CHECK(to_new_frames <= 2 * ModelledProgram::kPage);
+}
+
+TEST_CASE("policy: a falling budget takes first the pages that need no new frame") {
+  const auto policy = make_policy(PolicyKind::learned);
+  Residency residency{.budget = kGiB, .device_bytes = 2 * kGiB, .host_limit = 8 * kGiB};
+  for (const PageId id : {PageId{0}, PageId{1}}) {
+    residency.pages.reset(id);
+    residency.pages[id] = {.bytes = kGiB, .tier = Tier::device, .has_host_copy = id == PageId{1}};
+    policy->added(id);
+  }
+  for (int use = 0; use < 1000; ++use) {
+    policy->used({.kernel = 1, .extents = {{kGiB, kGiB, 1}}, .pages = {PageId{1}}}, residency);
+  }
+  CHECK(policy->choose_victim(residency, 0, false).victim == PageId{1});
+}
+
+TEST_CASE("tolls: a page that is read once pays for its move if it has a copy of any kind") {
+  const auto copy = GENERATE(&PageState::has_host_copy, &PageState::has_parked_copy);
+  const bool has_copy = GENERATE(true, false);
+  Residency residency{.budget = kGiB};
+  residency.pages.reset(PageId{0});
+  residency.pages[PageId{0}] = {.bytes = kGiB, .tier = Tier::device};
+  residency.pages[PageId{0}].*copy = has_copy;
+  Tolls tolls;
+  tolls.added(PageId{0});
+  for (int stay = 0; stay < 4; ++stay) {
+    tolls.charge(PageId{0}, 1, false, residency);
+    tolls.evicted(PageId{0}, residency);
+  }
+  CHECK(tolls.is_thrashing() == !has_copy);
 }
 
 TEST_CASE("policy: learned leaves a sparsely read table on the host, unless that proves slow") {

@@ -131,6 +131,56 @@ TEST_CASE("shares: two jobs that would both starve take turns, and lose little",
   CHECK(first.claimant.totals().turns > 3);
 }
 
+TEST_CASE("shares: a holder keeps its turn until it has the frames to give way") {
+  std::vector claims{busy(1, kCard), busy(2, kCard)};
+  claims[0].turn = 7;
+  claims[0].turn_seconds = claims[0].service = 10;
+  claims[0].slice_seconds = 5;
+  claims[1].starved = true;
+  claims[1].brief = GENERATE(false, true);
+  CHECK(order_turns(claims, kCard).runs == std::vector{false, true});
+  claims[0].unready = true;
+  CHECK(order_turns(claims, kCard).runs == std::vector{true, false});
+  claims[0].turn_seconds = 200;
+  CHECK(order_turns(claims, kCard).runs == std::vector{false, true});
+}
+
+TEST_CASE("shares: a long job's hiccup does not end its turn", "[plain]") {
+  ModelledCard card(kCard);
+  ModelledProcess& first = card.add(18 * kGiB);
+  ModelledProcess& second = card.add(18 * kGiB);
+  first.work = second.work = kForever;
+  card.run(15);
+  card.run_until(
+      [&] { return first.claim().turn_seconds > 0.5 && first.claim().turn_seconds < 1; });
+  const std::uint64_t turns = second.claimant.totals().turns;
+  first.work = 0;
+  card.run(0.05);
+  CHECK(second.claimant.totals().turns == turns);
+  CHECK(card.run_until([&] { return second.grant.runs; }) < 0.3);
+}
+
+TEST_CASE("shares: after a slow first switch, a server is still idle between requests") {
+  Claimant server;
+  server.claim = {.process = 1, .party = 1, .pages = 15 * kGiB, .working_set = 15 * kGiB};
+  const std::vector others{idle(2, 15 * kGiB)};
+  double quiet = 0;
+  const auto pass = [&](double seconds, bool works, bool fetching) {
+    for (int round = 0; round < seconds / 0.01; ++round) {
+      quiet = works ? 0 : quiet + 0.01;
+      server.observe({.rhythm = {0.01, quiet}, .fetching = fetching, .link_rate = 50e9});
+      server.decide(others, 5 * kGiB, 0);
+    }
+  };
+  pass(6, true, true);
+  for (int request = 0; request < 3; ++request) {
+    pass(0.5, true, false);
+    pass(0.03, false, false);
+    CHECK_FALSE(server.claim.active);
+    pass(0.8, false, false);
+  }
+}
+
 TEST_CASE("shares: turns follow the weights", "[plain]") {
   ModelledCard card(kCard);
   ModelledProcess& light = card.add(12 * kGiB, 1);
