@@ -63,6 +63,7 @@ struct DeviceState {
   bool stopped = false;    // no page will move again
   int unobserved_calls = 0;
   int held_launches = 0;
+  std::atomic<int> allocating = 0;  // threads that make host frames for new pages
   int moves = 0;
   int abandoned_moves = 0;
   Bytes extra_headroom = 0;

@@ -98,8 +98,8 @@ CUresult Placer::place_on(Tier tier, Page& page) {
   state_.residency.bytes_on(tier) += bytes;
   lock.unlock();
 
-  CUresult result = tier == Tier::host ? state_.take_host_frame(bytes, page.host)
-                                       : state_.frames.take(tier, bytes, page.device);
+  CUresult result =
+      tier == Tier::host ? take_host_frame(page) : state_.frames.take(tier, bytes, page.device);
   if (result == CUDA_SUCCESS && tier == Tier::device) result = page.map(state_.space, page.device);
   if (result != CUDA_SUCCESS) {
     state_.frames.destroy(page.device);
@@ -107,6 +107,12 @@ CUresult Placer::place_on(Tier tier, Page& page) {
     state_.residency.bytes_on(tier) -= bytes;
   }
   return result;
+}
+
+// It can take so long that the process would pass for idle.
+CUresult Placer::take_host_frame(Page& page) {
+  const Counted counted(state_.allocating);
+  return state_.take_host_frame(page.bytes, page.host);
 }
 
 Bytes Placer::device_room() const {

@@ -40,6 +40,7 @@ class Placer {
  private:
   CUresult place(Page& page, bool is_promised);
   CUresult place_on(Tier tier, Page& page);
+  CUresult take_host_frame(Page& page);
   [[nodiscard]] Bytes device_room() const;
   [[nodiscard]] Bytes host_room() const;
   [[nodiscard]] Bytes room_below_device() const;

@@ -25,6 +25,7 @@ constexpr auto kPauseAfterFailure = 20ms;
 constexpr auto kMemoryOfRefusal = 10s;
 constexpr auto kLongestUnmapped = 3s;
 constexpr auto kFittingBeforeBypass = 2s;
+constexpr auto kFittingInTurn = 200ms;
 constexpr auto kIdleBeforeTrimming = 10s;
 
 // It lasts as long as the process.
@@ -139,8 +140,7 @@ void Scheduler::pause(Lock& lock) {
 
 void Scheduler::visit(Lock& lock, const std::function<void()>& action) {
   if (pauses_ != 0 || !state_.tools) return;
-  ++visitors_;
-  const std::unique_ptr<int, void (*)(int*)> leaving(&visitors_, [](int* count) { --*count; });
+  const Counted visiting(visitors_);
   {
     const DriverScope scope(state_.driver, state_.tools->context);
     const Unlocked unlocked(lock);
@@ -371,7 +371,8 @@ void Scheduler::keep_house(Lock& lock) {
       unobserved_.pinned || state_.recorder.is_on()) {
     last_pressure_ = now;
   }
-  const bool fits_again = now - last_pressure_ > kFittingBeforeBypass;
+  const bool fits_again =
+      now - last_pressure_ > (state_.grant.contested ? kFittingInTurn : kFittingBeforeBypass);
   if (fits_again) stop_observing();
   // Host frames are slow to make, and a process that shares the card will need them again.
   if (state_.grant.pressed) return;

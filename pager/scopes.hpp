@@ -56,6 +56,19 @@ class Unlocked {
   Lock& lock_;
 };
 
+// Adds one to a count while it lives.
+template <typename Count>
+class Counted {
+ public:
+  explicit Counted(Count& count) : count_(count) { ++count_; }
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+  ~Counted() { --count_; }
+
+ private:
+  Count& count_;
+};
+
 }  // namespace spillway
 
 // Returns a failed driver call's result to the caller.

@@ -23,6 +23,7 @@ constexpr auto kLongestExit = 5s;
 constexpr auto kShortestLoggedWait = 2ms;
 // A page belongs to the working set for so many seconds of progress after its last use.
 constexpr double kWorkingSetSeconds = 5;
+constexpr Bytes kShareWorthGivingUp = 12;
 
 Bytes held_by(std::span<const Claim> claims) {
   Bytes held = 0;
@@ -191,7 +192,8 @@ double Share::quiet_seconds(Clock::time_point now) {
     has_work_ = true;
     return 0;
   }
-  if (waiting_ != 0 || state_.held_launches != 0 || (has_work_ && state_.residency.flights != 0)) {
+  if (waiting_ != 0 || state_.held_launches != 0 || state_.allocating != 0 ||
+      (has_work_ && state_.residency.flights != 0)) {
     last_busy_ = now;
   } else if (std::exchange(has_work_, false)) {
     last_busy_ = std::max(last_busy_, state_.flights.last_end());
@@ -229,17 +231,23 @@ Claim Share::observe(Clock::time_point now) {
   claim.allocated = std::min<Bytes>(allocated_, kUnlimited);
   claim.unpaged = state_.unpaged_bytes;
   claim.pages = suspended_ ? 0 : residency.total_bytes() + coming_;
-  claim.working_set = minus_or_zero(claim.pages, needs_turns_ ? 0 : cold_);
+  // A few pages on the host would keep all of its work at the gate.
+  const bool keeps_cold = needs_turns_ || cold_ < claim.pages / kShareWorthGivingUp;
+  claim.working_set = minus_or_zero(claim.pages, keeps_cold ? 0 : cold_);
   claim.always_turns = needs_turns_ || state_.services.settings.turns == Turns::always;
   claim.held = state_.frames.held(Tier::device);
   claim.wanted_free = state_.extra_headroom;
   claim.joined = state_.services.identity.joined;
   claim.rigid = !state_.policy->moves_pages() || state_.stopped || card_failed_;
 
-  const bool is_stalled = state_.flights.any_tracked() ? state_.flights.is_reading_in_place()
-                                                       : state_.held_launches != 0;
+  const bool is_stalled = state_.flights.any_tracked()
+                              ? state_.flights.is_reading_in_place()
+                              : state_.held_launches != 0 || state_.allocating != 0;
   const bool fewer_flights = std::exchange(flights_, residency.flights) > residency.flights;
-  claimant_.observe({.rhythm = {seconds, quiet_seconds(now), is_stalled},
+  claimant_.observe({.rhythm = {.seconds = seconds,
+                                .quiet_seconds = quiet_seconds(now),
+                                .stalled = is_stalled,
+                                .watched = state_.observing},
                      .fetching = state_.is_taking_back() && residency.arriving_bytes != 0,
                      .draining = !state_.admitting && fewer_flights,
                      .link_rate = residency.rates.link});
@@ -298,7 +306,7 @@ void Share::prepare_to_yield() {
 
 void Share::apply(Grant grant) {
   Claim& claim = claimant_.claim;
-  if (suspended_) grant = {.allowance = 0, .runs = false, .pressed = true};
+  if (suspended_) grant = {.allowance = 0, .runs = false, .pressed = true, .watched = true};
   claim.allowance = grant.allowance;
   // An idle process is stopped at its next call, until it has a share to work with.
   const bool admitting =
@@ -311,7 +319,9 @@ void Share::apply(Grant grant) {
   if (owes && !std::exchange(state_.is_owed_pages, true) && !suspended_)
     tell_of_spill(state_, true);
   if (!owes && residency.host_bytes == 0) state_.is_owed_pages = false;
-  if (owes || !grant.runs || grant.contested) scheduler_.note_pressure();
+  // What it launched unseen may still be running.
+  has_work_ = has_work_ || (grant.watched && grant.runs && !state_.observing);
+  if (owes || grant.watched) scheduler_.note_pressure();
   if (state_.is_owed_pages) scheduler_.replan();
 }
 

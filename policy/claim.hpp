@@ -56,7 +56,8 @@ struct Claim {
   bool never_turns : 1 = false;
   bool asks_only_party : 1 = false;  // for `host_wanted`
   bool unready : 1 = false;          // it lacks the host frames to give up its turn
-  std::uint64_t unused_bits : 51 = 0;
+  bool growing : 1 = false;          // its pages, as at a program's start
+  std::uint64_t unused_bits : 50 = 0;
 
   // Its process is stopped: it keeps what it has, and asks for nothing.
   void fall_silent() {

@@ -1,5 +1,6 @@
 #include "policy/claimant.hpp"
 
+#include <cmath>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -18,8 +19,12 @@ constexpr double kOldestCapacity = 1;
 constexpr double kShortestSlice = 0.25;
 constexpr double kLongestSlice = 30;
 constexpr double kLongestSwitch = 30;
+constexpr double kGrowthMemory = 1;
+// Back at the gate, every allocation is scanned again.
+constexpr double kShortestUnwatchedSlice = 3;
 
 constexpr double kSwitchesInASlice = 15;
+constexpr double kNotableGrowth = 1.0 / 32;
 constexpr Bytes kSmallestDebt = 2 * kMiB;
 
 // What the others of a capped party leave. Each raises its allowance only into room that the rest
@@ -52,12 +57,22 @@ void Claimant::observe(const Observation& now) {
     const double price = phase_ != Phase::switching ? 1 : claim.brief && claim.turn != 0 ? 2 : 0;
     claim.service += price * seconds / claim.weight;
   }
-  rhythm_.follow(now.rhythm, phase_, link_seconds_);
+  follow_growth(seconds);
+  Rhythm::Sample sample = now.rhythm;
+  sample.growing = claim.growing;
+  rhythm_.follow(sample, phase_, link_seconds_);
   claim.active = rhythm_.is_active() && !claim.rigid;
   claim.brief = rhythm_.is_brief();
   claim.heavy = rhythm_.is_heavy();
   claim.dormant = rhythm_.is_dormant();
   follow_debt(now);
+}
+
+void Claimant::follow_growth(double seconds) {
+  const auto pages = static_cast<double>(claim.pages);
+  if (phase_ != Phase::waiting) growth_ *= std::exp(-seconds / kGrowthMemory);
+  growth_ += pages - static_cast<double>(std::exchange(last_pages_, claim.pages));
+  claim.growing = growth_ > kNotableGrowth * pages;
 }
 
 void Claimant::follow_debt(const Observation& now) {
@@ -130,16 +145,31 @@ Grant Claimant::decide(std::span<const Claim> others, Bytes within_reach, Bytes 
   if (!std::exchange(others_owed_, others_owe) || others_pay) others_owe_since_ = now_;
   if (others_owe && now_ - others_owe_since_ < kTimeToAnswer) grant.expected = own.bytes;
 
-  if (order.holds.front()) grant.to_yield = std::min(order.overflow, claim.held);
+  if (order.holds.front()) {
+    const auto may_need_more = [](const Claim& other) { return other.active && other.growing; };
+    grant.to_yield = std::ranges::any_of(others, may_need_more)
+                         ? claim.held
+                         : std::min(order.overflow, claim.held);
+  }
   claim.allowance = grant.allowance;
   follow_turn(order, grant);
+  grant.watched = !grant.runs || (grant.contested && !may_go_unwatched());
   return grant;
+}
+
+// The gate can double the time of a program with short kernels. Without it, one that waits for the
+// GPU cannot be told from an idle one, so a long silence brings the gate back for the turn.
+bool Claimant::may_go_unwatched() {
+  if (phase_ != Phase::in_turn || claim.brief || claim.unready) return false;
+  faded_in_turn_ = faded_in_turn_ || rhythm_.is_fading();
+  return !faded_in_turn_ && claim.slice_seconds >= kShortestUnwatchedSlice;
 }
 
 void Claimant::follow_turn(const TurnOrder& order, const Grant& grant) {
   const std::uint64_t turn = order.holds.front() ? order.number : 0;
   if (std::exchange(claim.turn, turn) != turn) {
     claim.turn_seconds = 0;
+    faded_in_turn_ = false;
     if (turn != 0) ++totals_.turns;
   }
 

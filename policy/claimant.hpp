@@ -18,6 +18,7 @@ struct Grant {
   bool runs = true;
   bool pressed = false;
   bool contested = false;  // pressed, it needs much, and another process is active too
+  bool watched = false;    // its work has to pass the gate, even if all of its pages are resident
 
   bool operator==(const Grant&) const = default;
 };
@@ -51,6 +52,8 @@ class Claimant {
  private:
   using Phase = Rhythm::Phase;
 
+  void follow_growth(double seconds);
+  [[nodiscard]] bool may_go_unwatched();
   void follow_debt(const Observation& now);
   void follow_capacity(std::span<const Claim> others, Bytes within_reach);
   void catch_up(std::span<const Claim> others, const TurnOrder& order);
@@ -65,6 +68,10 @@ class Claimant {
   bool competed_ = false;
   bool fetching_ = false;
   bool withheld_ = false;
+  bool faded_in_turn_ = false;
+
+  Bytes last_pages_ = 0;
+  double growth_ = 0;
 
   Bytes capacity_ = 0;
   double capacity_read_at_ = 0;

@@ -119,6 +119,7 @@ class Learned final : public Policy {
   }
 
   std::vector<Need> upcoming(const Residency& residency) override {
+    if (sequence_.now() < nothing_missing_until_) return {};
     const Bytes deficit = regime_.is_loop() ? deficit_of(residency) : 0;
     const Bytes usual = window_of(residency) / (drains_ ? kNarrowingWhileDrained : 1);
     const Bytes window = std::min(usual + deficit / 2, residency.budget / 2);
@@ -135,6 +136,10 @@ class Learned final : public Policy {
     };
     if (regime_.is_loop()) {
       sequence_.walk_ahead(deficit != 0 ? kWholeTurn : kHorizon, visit);
+      // Where only unused pages are on the host, this walk would be most of a launch's cost.
+      if (filled == 0 && residency.leaving_bytes == 0 && sequence_.foresaw_latest()) {
+        nothing_missing_until_ = sequence_.now() + kLaunchesPerJudgement;
+      }
     } else {
       sequence_.walk_habit(Sequence::Habit::sure, visit);
     }
@@ -144,6 +149,7 @@ class Learned final : public Policy {
   Choice choose_victim(const Residency& residency, std::uint64_t distance, bool patient) override {
     const Choice choice = regime_.is_loop() ? furthest_in_loop(residency, distance, patient)
                                             : least_worth_keeping(residency, distance);
+    nothing_missing_until_ = 0;
     // A falling budget says nothing of how well pages were chosen.
     if (choice.victim && !residency.is_over_budget()) {
       regime_.evicted(*choice.victim, residency);
@@ -240,8 +246,13 @@ class Learned final : public Policy {
 
     Choice choice;
     if (residency.is_over_budget() && best_at_hand.page) best = best_at_hand;
-    // A fetch ahead is not worth stalling the link for. The frame is made on the side.
-    if (distance != 0 && best.page != best_at_hand.page) {
+    // A fetch ahead is not worth stalling the link for, and nor is any where the link is the limit
+    // and another page can leave. The frame is made on the side.
+    const auto does_without = [&] {
+      return evicted_since_frame_ && best_at_hand.page && !best.unused &&
+             deficit_of(residency) != 0;
+    };
+    if (best.page != best_at_hand.page && (distance != 0 || does_without())) {
       choice.frames = order_frames(residency, residency.pages[*best.page].bytes,
                                    best.unused && !best_at_hand.unused);
       best = best_at_hand;
@@ -260,7 +271,7 @@ class Learned final : public Policy {
     if (evicts_for_good || deficit_of(residency) == 0) return {bytes, 1};
     if (!evicted_since_frame_) {
       evicted_since_frame_ = 0;
-      return {bytes, 1 + window_of(residency) / bytes};
+      return {bytes, 1 + std::min(2 * window_of(residency), residency.host_bytes) / bytes};
     }
     if (*evicted_since_frame_ < kEvictionsPerFrame * bytes) return {};
     evicted_since_frame_ = 0;
@@ -326,6 +337,7 @@ class Learned final : public Policy {
   bool drains_ = false;  // of the latest kernel that was given much memory
   std::optional<std::uint64_t> last_drain_;
   std::optional<Bytes> evicted_since_frame_;  // see order_frames
+  std::uint64_t nothing_missing_until_ = 0;
   Bytes deficit_ = 0;
   std::uint64_t judged_at_ = 0;
   double judged_backlog_ = 0;

@@ -8,6 +8,7 @@ namespace {
 
 // All in seconds.
 constexpr double kShortestIdle = 0.01;
+constexpr double kPauseAtStart = 0.5;
 constexpr double kLaunchGap = 0.002;
 constexpr double kPauseMemory = 5;
 constexpr double kPaceMemory = 0.7;
@@ -29,9 +30,10 @@ void blend(double& average, bool sample, double seconds) {
 void Rhythm::follow(const Sample& sample, Phase phase, double switch_seconds) {
   const bool was_running = active_ && phase != Phase::waiting && phase != Phase::switching;
   if (was_running) {
-    burst_ += sample.seconds;
-    if (!sample.stalled) progress_ += sample.seconds;
-    follow_pace(sample, phase);
+    const double progress = sample.stalled ? 0 : sample.seconds;
+    burst_ += progress;
+    progress_ += progress;
+    if (sample.watched) follow_pace(sample, phase);
   }
   since_sharing_ = phase == Phase::sharing ? 0 : since_sharing_ + sample.seconds;
   if (since_sharing_ > kUntilSharingIsTriedAgain) pace_in_share_ = 1;
@@ -47,12 +49,14 @@ void Rhythm::follow_pauses(const Sample& sample, Phase phase, double switch_seco
   const double pause = active_ ? quiet_ : quiet_ + sample.seconds - sample.quiet_seconds;
   const bool is_short = phase != Phase::free && pause < switch_seconds / 2;
   if (worked && is_short) usual_pause_ = std::max(usual_pause_, pause);
-  if (worked && !active_ && !is_short) burst_ = 0;
+  if (worked && !active_ && !is_short) burst_ = usual_pause_ = 0;
   quiet_ = sample.quiet_seconds;
-  // One hiccup of a long job should not cost two switches.
+  // Neither a long job's hiccup nor a new one's loading of code should cost two switches.
   const double hiccup = phase == Phase::in_turn && !is_brief() ? switch_seconds / 2 : 0;
-  active_ = (active_ || worked) &&
-            quiet_ < std::max({kShortestIdle, kPauseMargin * usual_pause_, hiccup});
+  const bool is_starting = sample.growing && (phase == Phase::in_turn || phase == Phase::switching);
+  patience_ = std::max(
+      {kShortestIdle, kPauseMargin * usual_pause_, hiccup, is_starting ? kPauseAtStart : 0});
+  active_ = (active_ || worked) && quiet_ < patience_;
 }
 
 void Rhythm::follow_pace(const Sample& sample, Phase phase) {

@@ -12,6 +12,8 @@ class Rhythm {
     double seconds = 0;        // since the last
     double quiet_seconds = 0;  // since it last had work in flight or waiting
     bool stalled = false;      // the GPU waits for its pages, or reads them over the link
+    bool growing = false;      // it allocates more and more
+    bool watched = true;       // otherwise only its launches are known, and not when they end
   };
   enum class Phase : std::uint8_t {
     free,       // memory is not contended
@@ -27,6 +29,8 @@ class Rhythm {
 
   [[nodiscard]] bool is_active() const { return active_; }
   [[nodiscard]] bool is_brief() const;
+  // It has been quiet for half of what would make it idle.
+  [[nodiscard]] bool is_fading() const { return 2 * quiet_ > patience_; }
   [[nodiscard]] bool is_dormant() const;
   [[nodiscard]] bool is_heavy() const;
   // `share` is the part of the time that turns would give it.
@@ -41,7 +45,8 @@ class Rhythm {
   bool active_ = false;
   double quiet_ = 0;
   double usual_pause_ = 0;
-  double burst_ = 0;  // that it has run since it woke
+  double patience_ = 0;
+  double burst_ = 0;  // of progress since it woke
   double progress_ = 0;
   // Each is a share of recent running time.
   double busy_ = 1;

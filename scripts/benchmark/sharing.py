@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby
+from operator import itemgetter
 
 from .catalog import GIB, WORKLOAD_FOLDER
 from .event_log import Event, read_events
@@ -15,6 +16,7 @@ from .tenants import ScenarioError, Stage, Tenant
 WARM_STEPS = 3
 ROUNDS = 5
 MEMORY_SAMPLES = 5
+STEPS_IN_A_TURN = 20
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Sizes:
     server_steps: int = 200
     trainer_steps: int = 300
     settling_s: float = 8
-    weighing_s: float = 45
+    longest_weighing_s: float = 120
 
     def free_bytes_needed(self, scenario: str) -> int:
         """A pair of servers that fit take about as much as the trainers' card."""
@@ -72,11 +74,17 @@ def missing_bytes(events: list[Event], step: Event) -> int:
     return sum(pages.values())
 
 
+def turn_starts(light: Sequence[Event], heavy: Sequence[Event], since: float) -> list[float]:
+    """When either began a run of steps in which the other made none."""
+    runs = (light, heavy)
+    ends = sorted((step["end"], who) for who, run in enumerate(runs) for step in run)
+    streaks = [[end for end, _ in streak] for _, streak in groupby(ends, key=itemgetter(1))]
+    return [ends[0] for ends in streaks if ends[0] >= since and len(ends) >= STEPS_IN_A_TURN]
+
+
 def share_of_steps(light: Sequence[Event], heavy: Sequence[Event], since: float) -> float:
-    """Over whole cycles of turns, if there were any: a cycle begins after a long wait."""
-    ends = [step["end"] for step in light if step["end"] >= since]
-    longest = max((after - before for before, after in pairwise(ends)), default=0)
-    starts = [after for before, after in pairwise(ends) if after - before > longest / 2]
+    """Over whole cycles of two turns, if there were any."""
+    starts = turn_starts(light, heavy, since)[::2]
     first, last = (starts[0], starts[-1]) if len(starts) > 1 else (since, float("inf"))
     own, other = (sum(first <= step["end"] < last for step in run) for run in (light, heavy))
     return own / max(own + other, 1)
@@ -152,8 +160,13 @@ class Scenarios:
 
     def _share_of_time(self, pair: list[Tenant]) -> float:
         since = time.monotonic()
-        time.sleep(self.sizes.weighing_s)
-        return share_of_steps(pair[0].steps, pair[1].steps, since)
+        light, heavy = pair
+        while (
+            len(turn_starts(light.steps, heavy.steps, since)) <= len(pair)
+            and time.monotonic() < since + self.sizes.longest_weighing_s
+        ):
+            time.sleep(self.sizes.settling_s / 32)
+        return share_of_steps(light.steps, heavy.steps, since)
 
     def weights(self) -> Iterator[Target]:
         subject = "weights 1 and 3: points between 25% and the share of"

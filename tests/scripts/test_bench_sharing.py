@@ -57,9 +57,10 @@ class ScenarioTest(SimulatedTest):
 
 class ArithmeticTest(unittest.TestCase):
     def test_time_is_shared_over_whole_cycles(self):
-        light = [{"end": end} for end in range(45) if end % 20 < 5]
-        heavy = [{"end": end} for end in range(45) if end % 20 >= 5]
-        self.assertEqual(share_of_steps(light, heavy, since=0), 0.25)
+        light = [{"end": end} for end in range(450) if end % 200 < 50]
+        heavy = [{"end": end} for end in range(450) if end % 200 >= 50]
+        for since in (0, 10, 60):
+            self.assertEqual(share_of_steps(light, heavy, since), 0.25)
 
     def test_a_page_that_comes_twice_in_a_step_is_missing_once(self):
         events = [{"t": 0, "event": "start", "unix_time": 1000}] + [

@@ -107,11 +107,11 @@ TEST_CASE("policy: learned hides the moves of a compute-bound loop") {
   CHECK(machine.peak_device_bytes() <= kBudget);
 }
 
-TEST_CASE("policy: learned keeps the link busy from the third turn of a link-bound loop") {
+TEST_CASE("policy: learned keeps the link busy early in a link-bound loop") {
   ModelledProgram machine(PolicyKind::learned, kBudget);
-  const auto turn = steady_turn(machine, weight_loop(machine, 6e-5), 3);
-  CHECK(turn.seconds < 1.2 * kLinkBound);
-  CHECK(turn.seconds * ModelledProgram::kLinkRate < 1.07 * static_cast<double>(turn.fetched));
+  const auto turn = steady_turn(machine, weight_loop(machine, 6e-5), 4);
+  CHECK(turn.seconds < 1.15 * kLinkBound);
+  CHECK(turn.seconds * ModelledProgram::kLinkRate < 1.03 * static_cast<double>(turn.fetched));
   CHECK(turn.prefetched > turn.fetched / 10 * 9);
 }
 

@@ -181,6 +181,53 @@ TEST_CASE("shares: after a slow first switch, a server is still idle between req
   }
 }
 
+TEST_CASE("shares: a long turn goes without the gate, until the holder falls silent", "[plain]") {
+  ModelledCard card(kCard);
+  ModelledProcess& first = card.add(18 * kGiB);
+  ModelledProcess& second = card.add(18 * kGiB);
+  first.work = second.work = kForever;
+  card.run(15);
+  card.run_until(
+      [&] { return first.claim().turn_seconds > 0.5 && first.claim().turn_seconds < 1; });
+  CHECK_FALSE(first.grant.watched);
+  CHECK(second.grant.watched);
+  first.work = 0;
+  card.run_until([&] { return first.grant.watched; });
+  CHECK(first.claim().turn != 0);
+  first.work = kForever;
+  card.run(0.5);
+  CHECK(first.grant.watched);
+}
+
+TEST_CASE("shares: a holder prepares to give up everything to one that is still growing") {
+  Claimant holder;
+  holder.claim = busy(1, 12 * kGiB);
+  holder.claim.held = 12 * kGiB;
+  holder.observe({.rhythm = {0.01, 0}, .link_rate = 50e9});
+  std::vector others{busy(2, 12 * kGiB)};
+  others[0].service = 1;
+  CHECK(holder.decide(others, kCard, 0).to_yield == 4 * kGiB);
+  others[0].growing = true;
+  CHECK(holder.decide(others, kCard, 0).to_yield == 12 * kGiB);
+}
+
+TEST_CASE("shares: the pauses of one request are forgotten by the next") {
+  Rhythm rhythm;
+  const auto work_after = [&](double pause) {
+    rhythm.follow({pause, pause}, Rhythm::Phase::alone, 1);
+    rhythm.follow({0.001, 0}, Rhythm::Phase::alone, 1);
+  };
+  const auto outlasts = [&](double pause) {
+    Rhythm copy = rhythm;
+    copy.follow({pause, pause}, Rhythm::Phase::alone, 1);
+    return copy.is_active();
+  };
+  work_after(0.1);
+  CHECK(outlasts(0.05));
+  work_after(2);
+  CHECK_FALSE(outlasts(0.05));
+}
+
 TEST_CASE("shares: turns follow the weights", "[plain]") {
   ModelledCard card(kCard);
   ModelledProcess& light = card.add(12 * kGiB, 1);
