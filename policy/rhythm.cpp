@@ -12,6 +12,7 @@ constexpr double kPauseAtStart = 0.5;
 constexpr double kLaunchGap = 0.002;
 constexpr double kPauseMemory = 5;
 constexpr double kPaceMemory = 0.7;
+constexpr double kTurnMemory = 5;  // outlasts the slow start of each turn
 constexpr double kLongestRequest = 2;
 constexpr double kUntilDormant = 10;
 constexpr double kUntilSharingIsTriedAgain = 120;
@@ -21,8 +22,8 @@ constexpr double kHeavyShare = 0.6;
 // What switching leaves of a turn, with a margin.
 constexpr double kYieldOfTurns = 0.9;
 
-void blend(double& average, bool sample, double seconds) {
-  average += ((sample ? 1 : 0) - average) * -std::expm1(-seconds / kPaceMemory);
+void blend(double& average, bool sample, double seconds, double memory = kPaceMemory) {
+  average += ((sample ? 1 : 0) - average) * -std::expm1(-seconds / memory);
 }
 
 }  // namespace
@@ -33,7 +34,7 @@ void Rhythm::follow(const Sample& sample, Phase phase, double switch_seconds) {
     const double progress = sample.stalled ? 0 : sample.seconds;
     burst_ += progress;
     progress_ += progress;
-    if (sample.watched) follow_pace(sample, phase);
+    follow_pace(sample, phase);
   }
   since_sharing_ = phase == Phase::sharing ? 0 : since_sharing_ + sample.seconds;
   if (since_sharing_ > kUntilSharingIsTriedAgain) pace_in_share_ = 1;
@@ -61,8 +62,12 @@ void Rhythm::follow_pauses(const Sample& sample, Phase phase, double switch_seco
 
 void Rhythm::follow_pace(const Sample& sample, Phase phase) {
   if (phase != Phase::sharing && phase != Phase::in_turn) return;
-  blend(busy_, sample.quiet_seconds < kLaunchGap, sample.seconds);
-  blend(phase == Phase::sharing ? pace_in_share_ : pace_in_turn_, !sample.stalled, sample.seconds);
+  if (sample.watched) blend(busy_, sample.quiet_seconds < kLaunchGap, sample.seconds);
+  if (phase == Phase::sharing) {
+    blend(pace_in_share_, !sample.stalled, sample.seconds);
+  } else {
+    blend(pace_in_turn_, !sample.stalled, sample.seconds, kTurnMemory);
+  }
 }
 
 bool Rhythm::is_brief() const { return burst_ < kLongestRequest; }

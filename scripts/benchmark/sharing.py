@@ -17,6 +17,7 @@ WARM_STEPS = 3
 ROUNDS = 5
 MEMORY_SAMPLES = 5
 STEPS_IN_A_TURN = 20
+MOST_STEPS_ALONE = 40  # all but the first take the same time
 
 
 @dataclass(frozen=True)
@@ -74,17 +75,17 @@ def missing_bytes(events: list[Event], step: Event) -> int:
     return sum(pages.values())
 
 
-def turn_starts(light: Sequence[Event], heavy: Sequence[Event], since: float) -> list[float]:
-    """When either began a run of steps in which the other made none."""
-    runs = (light, heavy)
-    ends = sorted((step["end"], who) for who, run in enumerate(runs) for step in run)
-    streaks = [[end for end, _ in streak] for _, streak in groupby(ends, key=itemgetter(1))]
-    return [ends[0] for ends in streaks if ends[0] >= since and len(ends) >= STEPS_IN_A_TURN]
+def cycle_starts(light: Sequence[Event], heavy: Sequence[Event], since: float) -> list[float]:
+    """When the light one began a turn: a run of steps in which the other made none."""
+    ends = sorted((step["end"], run is light) for run in (light, heavy) for step in run)
+    streaks = [list(streak) for is_light, streak in groupby(ends, itemgetter(1)) if is_light]
+    starts = [streak[0][0] for streak in streaks if len(streak) >= STEPS_IN_A_TURN]
+    return [start for start in starts if start >= since]
 
 
 def share_of_steps(light: Sequence[Event], heavy: Sequence[Event], since: float) -> float:
-    """Over whole cycles of two turns, if there were any."""
-    starts = turn_starts(light, heavy, since)[::2]
+    """Over whole cycles of turns, if there were any."""
+    starts = cycle_starts(light, heavy, since)
     first, last = (starts[0], starts[-1]) if len(starts) > 1 else (since, float("inf"))
     own, other = (sum(first <= step["end"] < last for step in run) for run in (light, heavy))
     return own / max(own + other, 1)
@@ -125,13 +126,15 @@ class Scenarios:
 
     def trainers(self) -> Iterator[Target]:
         with self.stage.run("trainer-bare", self.sizes.trainer, None) as alone:
-            alone_s = run_together(alone, self.sizes.trainer_steps)
+            steps = min(self.sizes.trainer_steps, MOST_STEPS_ALONE)
+            alone_s = run_together(alone, steps)
+        alone_s += (self.sizes.trainer_steps - steps) * median_step_s(alone[0].steps)
         with (
             self.stage.card_of(self.sizes.card_for_trainers),
             self.stage.run("trainer", self.sizes.trainer, {}, {}) as jobs,
         ):
             together_s = run_together(jobs, self.sizes.trainer_steps)
-        check_digests(jobs, alone[0].steps)
+        check_digests(jobs, [*alone[0].steps, *jobs[0].steps[steps:]])
         yield Target("two trainers: time over their times alone", together_s / (2 * alone_s), 1.15)
 
     def _weigh(self, turns: str, measure: Callable[[list[Tenant]], float]) -> float:
@@ -161,10 +164,8 @@ class Scenarios:
     def _share_of_time(self, pair: list[Tenant]) -> float:
         since = time.monotonic()
         light, heavy = pair
-        while (
-            len(turn_starts(light.steps, heavy.steps, since)) <= len(pair)
-            and time.monotonic() < since + self.sizes.longest_weighing_s
-        ):
+        deadline = since + self.sizes.longest_weighing_s
+        while not cycle_starts(light.steps, heavy.steps, since)[1:] and time.monotonic() < deadline:
             time.sleep(self.sizes.settling_s / 32)
         return share_of_steps(light.steps, heavy.steps, since)
 

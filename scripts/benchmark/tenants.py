@@ -70,19 +70,19 @@ class Tenant:
             print(request, file=self.process.stdin, flush=True)
 
     def finish(self) -> None:
-        self._close_input()
+        self.close_input()
         self._await(lambda: not self.reader.is_alive())
         if self.process.wait() != 0:
             raise self._failure()
 
-    def _close_input(self) -> None:
+    def close_input(self) -> None:
         if self.process.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self.process.stdin.close()
 
     def kill(self) -> None:
         self.process.kill()
-        self._close_input()
+        self.close_input()
         self.reader.join()
         self.process.wait()
         if self.process.stdout:
@@ -105,6 +105,8 @@ class Stage:
             for tenant in tenants:
                 tenant.await_steps(0)
             yield tenants
+            for tenant in tenants:
+                tenant.close_input()
             for tenant in tenants:
                 tenant.finish()
         finally:

@@ -59,7 +59,7 @@ class ArithmeticTest(unittest.TestCase):
     def test_time_is_shared_over_whole_cycles(self):
         light = [{"end": end} for end in range(450) if end % 200 < 50]
         heavy = [{"end": end} for end in range(450) if end % 200 >= 50]
-        for since in (0, 10, 60):
+        for since in (0, 10, 150):
             self.assertEqual(share_of_steps(light, heavy, since), 0.25)
 
     def test_a_page_that_comes_twice_in_a_step_is_missing_once(self):
