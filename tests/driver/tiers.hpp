@@ -41,8 +41,8 @@ inline void used_the_disk(const Outcome& outcome) {
 }
 
 // A page that starts with `filled` bytes of a kind, and is zeros after that.
-Array page_of(const Gpu& gpu, samples::Kind kind, std::uint64_t filled = 256 * kKiB,
-              CUdeviceptr at = 0) {
+inline Array page_of(const Gpu& gpu, samples::Kind kind, std::uint64_t filled = 256 * kKiB,
+                     CUdeviceptr at = 0) {
   static unsigned seed = 0;
   Array array(gpu, at != 0 ? at : device_memory(2 * kMiB), std::vector<std::uint32_t>(filled / 4));
   samples::fill(array.expected, kind, ++seed);
