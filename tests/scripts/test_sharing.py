@@ -52,7 +52,12 @@ class SharingTest(SimulatedTest):
         second = self.start_paged()
         self.eventually(lambda: all("share_bytes" in process for process in self.paged(2)))
         self.spillway("suspend", str(second.pid))
-        self.eventually(lambda: any(process["wait_share"] > 0.5 for process in self.paged(2)))
+        self.eventually(
+            lambda: any(
+                process["activity"] == "suspended" and process["wait_share"] > 0.5
+                for process in self.paged(2)
+            )
+        )
         text = self.spillway("status").stdout
         self.assertRegex(text, rf"{first.pid} +\w+ +night\\u007fjob +3 +4 MiB +24 MiB")
         self.assertRegex(text, rf"{second.pid} +suspended +- +1 +0 B +\S+ \w+ +0 B +[\d.]+ m?s")

@@ -31,6 +31,20 @@ double part(double own, double other) { return own / (own + other); }
 
 using Sizes = std::vector<long>;
 
+// Of the first of two long jobs.
+struct EarlyInATurn {
+  EarlyInATurn() {
+    first.work = second.work = kForever;
+    card.run(15);
+    card.run_until(
+        [&] { return first.claim().turn_seconds > 0.5 && first.claim().turn_seconds < 1; });
+  }
+
+  ModelledCard card{kCard};
+  ModelledProcess& first = card.add(18 * kGiB);
+  ModelledProcess& second = card.add(18 * kGiB);
+};
+
 TEST_CASE("shares: nothing is divided while everything fits, or for a lone process") {
   CHECK(gibibytes_for({busy(1, 90 * kGiB)}) == Sizes{-1});
   CHECK(gibibytes_for({busy(1, 12 * kGiB), idle(2, 8 * kGiB)}) == Sizes{-1, -1});
@@ -145,14 +159,7 @@ TEST_CASE("shares: a holder keeps its turn until it has the frames to give way")
   CHECK(order_turns(claims, kCard).runs == std::vector{false, true});
 }
 
-TEST_CASE("shares: a long job's hiccup does not end its turn", "[plain]") {
-  ModelledCard card(kCard);
-  ModelledProcess& first = card.add(18 * kGiB);
-  ModelledProcess& second = card.add(18 * kGiB);
-  first.work = second.work = kForever;
-  card.run(15);
-  card.run_until(
-      [&] { return first.claim().turn_seconds > 0.5 && first.claim().turn_seconds < 1; });
+TEST_CASE_METHOD(EarlyInATurn, "shares: a long job's hiccup does not end its turn", "[plain]") {
   const std::uint64_t turns = second.claimant.totals().turns;
   first.work = 0;
   card.run(0.05);
@@ -181,14 +188,9 @@ TEST_CASE("shares: after a slow first switch, a server is still idle between req
   }
 }
 
-TEST_CASE("shares: a long turn goes without the gate, until the holder falls silent", "[plain]") {
-  ModelledCard card(kCard);
-  ModelledProcess& first = card.add(18 * kGiB);
-  ModelledProcess& second = card.add(18 * kGiB);
-  first.work = second.work = kForever;
-  card.run(15);
-  card.run_until(
-      [&] { return first.claim().turn_seconds > 0.5 && first.claim().turn_seconds < 1; });
+TEST_CASE_METHOD(EarlyInATurn,
+                 "shares: a long turn goes without the gate, until the holder falls silent",
+                 "[plain]") {
   CHECK_FALSE(first.grant.watched);
   CHECK(second.grant.watched);
   first.work = 0;
