@@ -172,6 +172,10 @@ class LeaksTest(SimulatedTest):
             ],
         )
 
+    def test_code_without_debug_information_gets_no_line(self):
+        self.spillway("run", "--stacks", *subject("leak"))
+        self.assertRegex(self.spillway("leaks").stdout, r"\n    _start in subject\+0x\w+\n")
+
     def test_it_names_the_line_of_each_planted_leak(self):
         self.check_sites()
         self.assertRegex(self.spillway("leaks").stdout, r"2.5 MiB never freed.*growing by")

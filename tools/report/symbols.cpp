@@ -31,6 +31,7 @@ constexpr std::size_t kMostModulesOpened = 256;
   X(dwfl_module_addrdie)            \
   X(dwfl_module_getsrc)             \
   X(dwfl_lineinfo)                  \
+  X(dwarf_haspc)                    \
   X(dwarf_getscopes)                \
   X(dwarf_getscopes_die)            \
   X(dwarf_tag)                      \
@@ -143,23 +144,25 @@ class Symbols::State {
   }
 
   void name(Dwfl_Module* module, Dwarf_Addr address, std::vector<SourceFrame>& frames) const {
-    if (Dwfl_Line* line = dw_.dwfl_module_getsrc(module, address))
-      frames[0].file = text_or_empty(
-          dw_.dwfl_lineinfo(line, nullptr, &frames[0].line, nullptr, nullptr, nullptr));
-    add_inliners(module, address, frames);
+    Dwarf_Addr bias = 0;
+    Dwarf_Die* unit = dw_.dwfl_module_addrdie(module, address, &bias);
+    // libdw takes code without debug information for part of the unit that surrounds it.
+    if (unit != nullptr && dw_.dwarf_haspc(unit, address - bias) > 0) {
+      if (Dwfl_Line* line = dw_.dwfl_module_getsrc(module, address))
+        frames[0].file = text_or_empty(
+            dw_.dwfl_lineinfo(line, nullptr, &frames[0].line, nullptr, nullptr, nullptr));
+      add_inliners(unit, address - bias, frames);
+    }
     frames.back().function = demangled(text_or_empty(dw_.dwfl_module_addrname(module, address)));
   }
 
   // While the last frame is an inlined function's, names it and adds the place that called it.
-  void add_inliners(Dwfl_Module* module, Dwarf_Addr address,
-                    std::vector<SourceFrame>& frames) const {
-    Dwarf_Addr bias = 0;
-    Dwarf_Die* unit = dw_.dwfl_module_addrdie(module, address, &bias);
+  void add_inliners(Dwarf_Die* unit, Dwarf_Addr address, std::vector<SourceFrame>& frames) const {
     Dwarf_Die* innermost = nullptr;
     Dwarf_Die* scopes = nullptr;
     Dwarf_Files* files = nullptr;
-    if (unit == nullptr || dw_.dwarf_getsrcfiles(unit, &files, nullptr) != 0) return;
-    const int count = dw_.dwarf_getscopes(unit, address - bias, &innermost) > 0
+    if (dw_.dwarf_getsrcfiles(unit, &files, nullptr) != 0) return;
+    const int count = dw_.dwarf_getscopes(unit, address, &innermost) > 0
                           ? dw_.dwarf_getscopes_die(innermost, &scopes)
                           : 0;
     for (Dwarf_Die& scope : std::span(scopes, std::max(count, 0))) {
