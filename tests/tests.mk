@@ -92,8 +92,11 @@ $(BUILD)/tests/runtime_%: tests/driver/runtime_program.cu
 $(BUILD)/demo/demo: $(BUILD)/obj/scripts/demo/demo.o | $(SIM) $(BUILD)/demo/kernels.fatbin
 	$(LINK_TO_DRIVER)
 
-bench-programs: $(BUILD)/demo/codec_rate $(BUILD)/tests/library_kernels.fatbin
+bench-programs: $(addprefix $(BUILD)/,demo/codec_rate demo/mover_rate tests/library_kernels.fatbin)
 $(BUILD)/demo/codec_rate: $(BUILD)/obj/scripts/codec/codec_rate.o | $(SIM)
+	$(LINK_TO_DRIVER)
+
+$(BUILD)/demo/mover_rate: $(BUILD)/obj/scripts/mover/mover_rate.o | $(SIM)
 	$(LINK_TO_DRIVER)
 
 .PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests

@@ -1,37 +1,21 @@
 // Times the compression kernels on one page of each kind of data, checks what comes back, and
 // prints a JSON line for each. Rates are in plain bytes a second.
-#include <algorithm>
 #include <cstring>
 #include <vector>
 
 #include "kernels/codec_abi.hpp"
 #include "scripts/codec/samples.hpp"
 #include "scripts/cuda/module.hpp"
+#include "scripts/cuda/rates.hpp"
 
 namespace {
 
 using namespace spillway::kernels;
 
-constexpr int kTrials = 5;
-
-template <typename Element>
-std::span<Element> pinned(std::size_t count) {
-  void* memory = nullptr;
-  MUST(cuMemHostAlloc(&memory, count * sizeof(Element), CU_MEMHOSTALLOC_DEVICEMAP));
-  return {static_cast<Element*>(memory), count};
-}
-
-CUdeviceptr on_device(std::size_t bytes) {
-  CUdeviceptr address = 0;
-  MUST(cuMemAlloc(&address, bytes));
-  return address;
-}
-
 class Bench {
  public:
   Bench(const char* kernels, std::uint64_t bytes)
       : module_(kernels), bytes_(bytes), tiles_(pinned<Tile>(tiles_in(bytes))) {
-    for (CUevent* event : {&start_, &end_}) MUST(cuEventCreate(event, CU_EVENT_DEFAULT));
     int multiprocessors = 0;
     MUST(cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 0));
     whole_gpu_ = 2 * multiprocessors;
@@ -69,21 +53,9 @@ class Bench {
 
  private:
   double rate(const char* kernel, unsigned blocks, CUdeviceptr packed) const {
-    CodecJob job{plain_, bytes_, reinterpret_cast<std::uint64_t>(tiles_.data()), packed};
-    void* parameter = &job;
+    const CodecJob job{plain_, bytes_, reinterpret_cast<std::uint64_t>(tiles_.data()), packed};
     CUfunction function = module_.kernel(kernel);
-    float quickest = 1e9;
-    for (int trial = 0; trial < kTrials; ++trial) {
-      float milliseconds = 0;
-      MUST(cuEventRecord(start_, nullptr));
-      MUST(cuLaunchKernel(function, blocks, 1, 1, kCodecThreads, 1, 1, 0, nullptr, &parameter,
-                          nullptr));
-      MUST(cuEventRecord(end_, nullptr));
-      MUST(cuEventSynchronize(end_));
-      MUST(cuEventElapsedTime(&milliseconds, start_, end_));
-      quickest = std::min(quickest, milliseconds);
-    }
-    return static_cast<double>(bytes_) * 1e3 / quickest;
+    return best_rate(bytes_, [&] { launch_job(function, blocks, kCodecThreads, job); });
   }
 
   const Module module_;
@@ -91,9 +63,7 @@ class Bench {
   std::span<Tile> tiles_;
   const CUdeviceptr plain_ = on_device(bytes_);
   const CUdeviceptr packed_on_device_ = on_device(bytes_);
-  const CUdeviceptr packed_on_host_ = reinterpret_cast<CUdeviceptr>(pinned<char>(bytes_).data());
-  CUevent start_ = nullptr;
-  CUevent end_ = nullptr;
+  const CUdeviceptr packed_on_host_ = on_host(bytes_);
   unsigned whole_gpu_ = 0;
 };
 
