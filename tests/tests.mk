@@ -1,11 +1,17 @@
 CATCH_MAIN ?= $(BUILD)/obj/tests/catch_main.o
 CATCH_LIBS := $(shell pkg-config --libs catch2 2>/dev/null)
-UNIT_OBJECTS := $(call objects,tests/unit/*.cpp)
+UNIT_TESTS := $(BUILD)/obj/tests/unit.o
 
-$(UNIT_OBJECTS) $(CATCH_MAIN): CXXFLAGS = -O0 -g1
+# These start no thread, so ThreadSanitizer has nothing to find in them.
+SINGLE_THREADED := $(patsubst %,tests/unit/%_test.cpp,cli code_image host_memory live_figures policy \
+	ranges recorded_traces replay settings shares units visible_devices)
+
+$(UNIT_TESTS) $(CATCH_MAIN): CXXFLAGS = -O0 -g1
 $(CATCH_MAIN): SANITIZE_FLAGS =
+$(UNIT_TESTS): $(filter-out $(if $(filter thread,$(SANITIZE)),$(SINGLE_THREADED)),$(wildcard tests/unit/*.cpp))
+	$(COMPILE_TOGETHER)
 
-$(BUILD)/tests/unit: $(UNIT_OBJECTS) $(CATCH_MAIN) $(SUPPORT_OBJECTS) $(POLICY_OBJECTS) \
+$(BUILD)/tests/unit: $(UNIT_TESTS) $(CATCH_MAIN) $(SUPPORT_OBJECTS) $(POLICY_OBJECTS) \
 		$(PAGER_OBJECTS) $(call objects,tools/model_machine.cpp tools/replay.cpp tools/trace_reader.cpp) \
 		$(INSPECT_OBJECTS) $(call objects,tools/child_process.cpp tools/run_*.cpp)
 	@mkdir -p $(@D)
@@ -99,7 +105,7 @@ $(BUILD)/demo/codec_rate: $(BUILD)/obj/scripts/codec/codec_rate.o | $(SIM)
 $(BUILD)/demo/mover_rate: $(BUILD)/obj/scripts/mover/mover_rate.o | $(SIM)
 	$(LINK_TO_DRIVER)
 
-.PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests
+.PHONY: test test-gpu demo sim-tests gpu-tests sanitized-tests asan-tests tsan-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
 TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_cgroup.so libfailing_driver.so \
 	libsmall_disk.so libsignal_at_write.so)
@@ -115,12 +121,17 @@ make_sanitized = CXXFLAGS='-O0 -g1' $(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/$(1)
 	sanitized-tests
 ASAN_AND_UBSAN := address,undefined
 
+asan-tests: sim-tests
+	+$(call make_sanitized,asan,$(ASAN_AND_UBSAN))
+
 # The commands that inspect have one thread, so ThreadSanitizer's build takes them as they are.
+tsan-tests: sim-tests
+	+$(call make_sanitized,tsan,thread) INSPECT_OBJECTS='$(INSPECT_OBJECTS)'
+
+# The scripts' tests keep less than one core busy, so they run beside the sanitized builds.
 test: packages
 	$(MAKE) $(SUBMAKE_FLAGS) sim-tests
-	+$(call make_sanitized,asan,$(ASAN_AND_UBSAN))
-	+$(call make_sanitized,tsan,thread) INSPECT_OBJECTS='$(INSPECT_OBJECTS)'
-	$(MAKE) --no-print-directory test-scripts
+	$(MAKE) $(SUBMAKE_FLAGS) test-scripts asan-tests tsan-tests
 	@tests/run.sh sim $(BUILD) $(BUILD)/asan $(BUILD)/tsan
 
 test-gpu: packages

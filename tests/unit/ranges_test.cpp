@@ -5,8 +5,8 @@
 namespace spillway::test {
 namespace {
 
-constexpr Bytes kBudget = 16 * kGiB;
-constexpr Bytes kGenerous = kBudget / 16;
+constexpr Bytes kRangesBudget = 16 * kGiB;
+constexpr Bytes kGenerous = kRangesBudget / 16;
 constexpr DeviceAddress kStart = kTiB;
 constexpr DeviceAddress kEnd = kStart + 64 * kGiB;
 constexpr std::uint64_t kManyThreads = 99'999;
@@ -20,7 +20,7 @@ class Pool {
     for (int turn = 0; turn < turns; ++turn) point_at(offsets);
   }
   [[nodiscard]] Ranges::Guess guess(const std::vector<std::uint64_t>& integers) const {
-    return ranges_.guess(kStart, kEnd, ArgumentSizes(integers), kBudget);
+    return ranges_.guess(kStart, kEnd, ArgumentSizes(integers), kRangesBudget);
   }
 
  private:
