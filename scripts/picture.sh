@@ -8,7 +8,7 @@ if [ $# -lt 2 ] || [ $# -gt 3 ]; then
 fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-"${BUILD:-build}/spillway" report "$1" --html "$scratch/page.html" >/dev/null
+"${BUILD:-$(dirname "$0")/../build}/spillway" report "$1" --html "$scratch/page.html" >/dev/null
 # Chromium's sandbox does not start as root. The page has no script and loads nothing.
 chromium --headless --no-sandbox --disable-gpu --disable-background-networking --hide-scrollbars \
   --user-data-dir="$scratch" --window-size="1140,${3:-1200}" --screenshot="$(realpath "$2")" \
