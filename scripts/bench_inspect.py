@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures what inspecting costs: a report on a large log, and stacks for each allocation.
 
-Needs no GPU. Exits 1 if a target is missed.
+Needs no GPU, but times the stacks on one with --gpu. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -75,7 +75,7 @@ def measure(command: list[str | Path]) -> tuple[float, float]:
     return time.monotonic() - start, usage.ru_maxrss * 1024 / 1e6
 
 
-def allocation_microseconds(build: Path, scratch: Path, stacks: str) -> float:
+def allocation_microseconds(build: Path, scratch: Path, stacks: str, on_gpu: bool) -> float:
     program = [build / "demo/allocation_cost", build / "demo/kernels.fatbin"]
     command: list[str | Path] = [
         build / "spillway",
@@ -84,7 +84,9 @@ def allocation_microseconds(build: Path, scratch: Path, stacks: str) -> float:
         f"--stacks={stacks}",
         *program,
     ]
-    variables = os.environ | {"LD_LIBRARY_PATH": str(build / "sim"), "XDG_STATE_HOME": str(scratch)}
+    variables = os.environ | {"XDG_STATE_HOME": str(scratch)}
+    if not on_gpu:
+        variables["LD_LIBRARY_PATH"] = str(build / "sim")
     return statistics.median(
         float(subprocess.check_output(command, env=variables)) for _ in range(5)
     )
@@ -94,6 +96,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--megabytes", type=int, default=1000, help="of each log")
+    parser.add_argument("--gpu", action="store_true", help="use the real driver, not the simulator")
     options = parser.parse_args()
     build = options.build.resolve()
     results: list[tuple[str, float, float]] = []
@@ -108,7 +111,9 @@ def main() -> int:
                 (f"{name}: MB of memory", memory, MOST_MEMORY_MB),
                 (f"{name}: MB of page", page.stat().st_size / 1e6, MOST_PAGE_MB),
             ]
-        off, on = (allocation_microseconds(build, Path(folder), it) for it in ("off", "on"))
+        off, on = (
+            allocation_microseconds(build, Path(folder), it, options.gpu) for it in ("off", "on")
+        )
     results.append((f"stacks: us added to an allocation of {off:.1f}", on - off, MOST_STACK_US))
     for name, figure, most in results:
         print(f"{name:<44}{figure:8.2f}  {'under' if figure < most else 'OVER'} {most}")

@@ -57,10 +57,9 @@ static void check_each_failure(const std::string& symbol) {
   REQUIRE(unharmed.status == 0);
   const std::uint64_t calls = std::stoull(unharmed.out.substr(unharmed.out.find(' ')));
   REQUIRE(calls > 0);
-  // Every early call, where set-up and the first moves are, then ever fewer.
-  const std::uint64_t thinning = sanitized() ? 2 : 8;
   std::vector<Child> children;
-  for (std::uint64_t nth = 1; nth <= calls; nth += 1 + nth / thinning)
+  // Sanitized builds are slow, so they take the early calls and then ever fewer.
+  for (std::uint64_t nth = 1; nth <= calls; nth += 1 + (sanitized() ? nth / 2 : 0))
     children.push_back(child(nth));
   check_all(children);
 }

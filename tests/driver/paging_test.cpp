@@ -170,25 +170,3 @@ PROGRAM(loop_within_budget) {
 TEST_CASE("the driver never holds more device memory than the budget", "[sim][plain]") {
   check_all(in_all_modes(paged(loop_within_budget)));
 }
-
-TEST_CASE("paging works on a driver without cuCtxRecordEvent", "[sim]") {
-  const Child child =
-      paged(loop_over_arrays)
-          .with({{"LD_LIBRARY_PATH", built("sim/old")}, {"SPILLWAY_SIM_DRIVER_VERSION", "12040"}});
-  check_all({child, child.with({{"SPILLWAY_OVERLAP", "off"}})}, [](const Outcome& outcome) {
-    evicted_and_fetched(outcome);
-    CHECK(outcome.lines_with("lacks cuCtxRecordEvent") == 1);
-  });
-}
-
-TEST_CASE("a driver that cannot page gets one line and a correct unpaged run", "[sim]") {
-  std::vector<Child> children;
-  for (const std::string lack : {"NO_VMM", "NO_HOST_FRAMES", "UNREADABLE_HOST_FRAMES"}) {
-    children.push_back(paged(loop_over_arrays).with({{"SPILLWAY_SIM_" + lack, "1"}}));
-  }
-  check_all(children, [](const Outcome& outcome) {
-    CHECK(outcome.lines_with("unpaged") == 1);
-    CHECK(outcome.lines_with("") == 1);
-    CHECK(outcome.events("evict") == 0);
-  });
-}

@@ -116,3 +116,48 @@ TEST_CASE("the budget gives way to an unpaged neighbour that grows mid-run", "[a
     }));
   });
 }
+
+PROGRAM(tell_free_memory) {
+  const Channel channel(argument);
+  const Gpu gpu;
+  std::size_t free = 0;
+  std::size_t total = 0;
+  while (channel.receive<bool>()) {
+    MUST(cuMemGetInfo(&free, &total));
+    channel.send(free);
+  }
+}
+
+PROGRAM(page_while_a_neighbour_watches) {
+  const Partner neighbour(tell_free_memory, Partner::Preload::none);
+  const auto free_on_card = [&] {
+    neighbour.send(true);
+    return neighbour.receive<std::size_t>();
+  };
+  const Gpu gpu;
+  Arrays arrays;
+  // By now the context, the library's own memory and the first page are on the card.
+  arrays.each.push_back(lone_array(gpu));
+  arrays.verify();
+  const std::size_t at_first = free_on_card();
+  while (arrays.each.size() * 2 * kMiB < 4 * kBudget) arrays.each.push_back(lone_array(gpu));
+  std::size_t least = at_first;
+  for (std::uint32_t round = 0; round < 3; ++round) {
+    for (Array& array : arrays.each) {
+      array.step(round);
+      least = std::min(least, free_on_card());
+    }
+  }
+  arrays.verify();
+  EXPECT(at_first - least >= kBudget / 2);
+  // A real driver also takes memory for its page tables.
+  EXPECT_AT_MOST(at_first - least, kBudget + (simulated() ? 0 : kHeadroom));
+  neighbour.send(false);
+  neighbour.expect_success();
+}
+
+TEST_CASE("a neighbour sees a paging program take its budget and no more", "[alone][plain]") {
+  const ScratchFolder scratch;
+  check(paged(page_while_a_neighbour_watches).with({{"SPILLWAY_SIM_CARD", scratch.path("card")}}),
+        evicted_and_fetched);
+}

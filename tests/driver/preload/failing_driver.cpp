@@ -1,15 +1,20 @@
 // Preloaded behind Spillway, this stands before a real driver, counts some of its calls and fails a
 // chosen one. Spillway finds the driver's functions with the next dlsym, which is this one.
+// FAILING_DRIVER_LACKS names a function to hide, or one of the simulator's lacks, such as NO_VMM.
+#include <cuda.h>
 #include <dlfcn.h>
 
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
+#include <optional>
 #include <string_view>
 
 namespace {
 
 #define FAILABLE(X)                 \
+  X(cuDeviceGetAttribute)           \
   X(cuEventCreate)                  \
   X(cuEventQuery)                   \
   X(cuEventRecord)                  \
@@ -43,6 +48,30 @@ void* glibc_dlsym(void* handle, const char* name) {
   return next(handle, name);
 }
 
+bool lacks(std::string_view what) {
+  const char* lack = std::getenv("FAILING_DRIVER_LACKS");
+  return lack != nullptr && what == lack;
+}
+
+// What a driver with that lack answers instead, given the call's number and first three arguments.
+std::optional<int> lesser_answer(std::string_view symbol, std::uint64_t nth, Word a, Word b,
+                                 Word c) {
+  if (symbol == "cuDeviceGetAttribute" && lacks("NO_VMM") &&
+      static_cast<int>(b) == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) {
+    *reinterpret_cast<int*>(a) = 0;
+    return CUDA_SUCCESS;
+  }
+  if (symbol == "cuMemCreate" && lacks("NO_HOST_FRAMES") &&
+      reinterpret_cast<const CUmemAllocationProp*>(c)->location.type !=
+          CU_MEM_LOCATION_TYPE_DEVICE) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+  }
+  // The first kernel of all is the self-test's, which writes to a host frame.
+  if (symbol == "cuLaunchKernel" && nth == 1 && lacks("UNREADABLE_HOST_FRAMES"))
+    return CUDA_SUCCESS;
+  return std::nullopt;
+}
+
 #define DEFINE_WRAPPER(symbol)                                                                     \
   [[gnu::visibility("default")]] int wrap_##symbol(Word, Word, Word, Word, Word, Word, Word, Word, \
                                                    Word, Word, Word) asm(#symbol);                 \
@@ -51,8 +80,10 @@ void* glibc_dlsym(void* handle, const char* name) {
     static auto* const real = reinterpret_cast<Function>(                                          \
         glibc_dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), #symbol));                    \
     static Failable& own = *find_failable(#symbol);                                                \
-    return ++own.calls == own.failing_call ? own.result.load()                                     \
-                                           : real(a, b, c, d, e, f, g, h, i, j, k);                \
+    const std::uint64_t nth = ++own.calls;                                                         \
+    if (nth == own.failing_call) return own.result;                                                \
+    if (const auto answer = lesser_answer(#symbol, nth, a, b, c)) return *answer;                  \
+    return real(a, b, c, d, e, f, g, h, i, j, k);                                                  \
   }
 
 }  // namespace
@@ -75,6 +106,7 @@ Failable* find_failable(std::string_view symbol) {
 [[gnu::visibility("default")]] void* find_symbol(void* handle, const char* name) asm("dlsym");
 
 void* find_symbol(void* handle, const char* name) {
+  if (lacks(name)) return nullptr;
   const Failable* failable = find_failable(name);
   return failable != nullptr ? reinterpret_cast<void*>(failable->wrapper)
                              : glibc_dlsym(handle, name);
