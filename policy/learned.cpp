@@ -45,6 +45,8 @@ constexpr double kSecondsPerJudgement = 1e-3;
 constexpr double kLikelyShareOfBound = 0.67;
 // Nothing hides those moves, so fetching ahead only fills the link's queue.
 constexpr Bytes kNarrowingWhileDrained = 4;
+// What the window holds is fetched again each turn, and a wider one is no faster.
+constexpr Bytes kWindowShareOfDeficit = 4;
 constexpr double kCostOfDead = 0.2;
 constexpr std::size_t kMaxNeeds = 8;
 constexpr Bytes kTrialShareOfBudget = 8;
@@ -105,9 +107,9 @@ class Learned final : public Policy {
     if (!on_trial) advice.move = choose_pages(use, traffic, too_long, residency, kept);
     sequence_.record(signature, 1 + static_cast<double>(significant) / kMiB,
                      std::max(advice.seconds, use.seconds_since_last), kept);
-    const bool foreseen = sequence_.foresaw_latest();
+    const Foresight foresight = sequence_.foresight_of_latest();
     for (const PageId id : kept) reuse_.used(id, sequence_.now());
-    for (const PageId id : advice.move) regime_.used(id, notes_[id].bytes, foreseen);
+    for (const PageId id : advice.move) regime_.used(id, notes_[id].bytes, foresight);
     if (std::exchange(moved_for_nothing_, false)) tolls_.note_thrashing(residency.budget);
     advice.thrashing = tolls_.is_thrashing();
     return advice;
@@ -122,7 +124,7 @@ class Learned final : public Policy {
     if (sequence_.now() < nothing_missing_until_) return {};
     const Bytes deficit = regime_.is_loop() ? deficit_of(residency) : 0;
     const Bytes usual = window_of(residency) / (drains_ ? kNarrowingWhileDrained : 1);
-    const Bytes window = std::min(usual + deficit / 2, residency.budget / 2);
+    const Bytes window = std::min(usual + deficit / kWindowShareOfDeficit, residency.budget / 2);
     std::vector<Need> needs;
     Bytes filled = residency.fetched_in_flight;
     ++walk_;
@@ -137,7 +139,8 @@ class Learned final : public Policy {
     if (regime_.is_loop()) {
       sequence_.walk_ahead(deficit != 0 ? kWholeTurn : kHorizon, visit);
       // Where only unused pages are on the host, this walk would be most of a launch's cost.
-      if (filled == 0 && residency.leaving_bytes == 0 && sequence_.foresaw_latest()) {
+      if (filled == 0 && residency.leaving_bytes == 0 &&
+          sequence_.foresight_of_latest() == Foresight::foreseen) {
         nothing_missing_until_ = sequence_.now() + kLaunchesPerJudgement;
       }
     } else {
@@ -213,7 +216,8 @@ class Learned final : public Policy {
     residency.pages.for_each([&](PageId id, const PageState& page) {
       const bool coming = notes_[id].walk == walk_;
       if (!residency.can_evict(page) || (coming && distance != 0)) return;
-      const int copies = page.dead ? 0 : page.has_copy() ? 1 : 2;
+      // A first write-back is paid only once if the page never changes.
+      const int copies = page.dead ? 0 : page.has_copy() || !regime_.has_returned(id) ? 1 : 2;
       const bool delays = residency.is_over_budget() && residency.needs_new_frame(page);
       const std::tuple candidate{delays, coming, copies * reuse_.worth(id, sequence_.now()), id};
       if (!least || candidate < *least) least = candidate;

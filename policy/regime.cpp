@@ -8,6 +8,7 @@ namespace {
 
 constexpr double kShareOfLru = 0.85;
 constexpr Bytes kExcessesTolerated = 3;
+constexpr double kShareOfExcessRegretted = 1.0 / 16;
 constexpr double kWeightOfUnforeseen = 4;
 // A loop's first turn cannot be foreseen, and must not count against it.
 constexpr std::uint64_t kReturnsWhileLearning = 2;
@@ -22,18 +23,23 @@ void Regime::added(PageId page) {
 void Regime::evicted(PageId page, const Residency& residency) {
   budget_ = residency.budget;
   const Bytes footprint = residency.device_bytes + residency.host_bytes;
-  tolerance_ = std::min(footprint, kExcessesTolerated * minus_or_zero(footprint, budget_));
+  excess_ = minus_or_zero(footprint, budget_);
+  tolerance_ = std::min(footprint, kExcessesTolerated * excess_);
   // It was fetched ahead, and for nothing.
   if (std::exchange(notes_[page].evicted, true) && is_loop_) {
     add_doubt(static_cast<double>(residency.pages[page].bytes));
   }
 }
 
-void Regime::used(PageId page, Bytes bytes, bool foreseen) {
+void Regime::used(PageId page, Bytes bytes, Foresight foresight) {
   const auto size = static_cast<double>(bytes);
   const double fetched = std::exchange(notes_[page].evicted, false) ? size : 0;
   const double fetched_by_lru = misses_in_lru(page, bytes) ? size : 0;
+  if (is_loop_ && (foresight == Foresight::mistaken || fetched < fetched_by_lru)) {
+    add_regret(fetched - fetched_by_lru);
+  }
   if (fetched != 0 && ++notes_[page].returns <= kReturnsWhileLearning) return;
+  const bool foreseen = foresight == Foresight::foreseen;
   if (is_loop_) {
     add_doubt(fetched - (foreseen ? 1 : kShareOfLru) * fetched_by_lru);
   } else {
@@ -43,9 +49,17 @@ void Regime::used(PageId page, Bytes bytes, bool foreseen) {
 
 void Regime::add_doubt(double bytes) {
   doubt_ = std::max(doubt_ + bytes, 0.0);
-  if (doubt_ <= static_cast<double>(tolerance_)) return;
+  if (doubt_ > static_cast<double>(tolerance_)) change_answer();
+}
+
+void Regime::add_regret(double bytes) {
+  regret_ = std::max(regret_ + bytes, 0.0);
+  if (regret_ > kShareOfExcessRegretted * static_cast<double>(excess_)) change_answer();
+}
+
+void Regime::change_answer() {
   is_loop_ = !is_loop_;
-  doubt_ = 0;
+  doubt_ = regret_ = 0;
 }
 
 bool Regime::misses_in_lru(PageId page, Bytes bytes) {

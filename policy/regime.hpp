@@ -2,14 +2,16 @@
 //
 // They are, until that has fetched more than it should by as much as the program has allocated, or
 // a few times what does not fit. The bar is a little under what LRU would have fetched, which a
-// list kept on the side tells; on a real loop LRU misses every time. They are again once as much
-// has been fetched, nearly all foreseen.
+// list kept on the side tells; on a real loop LRU misses every time. Far less is enough where known
+// launches come out of turn and miss what LRU would have kept, since learning a loop does not
+// explain that. They are a loop again once the first amount has been fetched, nearly all foreseen.
 #pragma once
 
 #include <list>
 #include <optional>
 
 #include "policy/residency.hpp"
+#include "policy/sequence.hpp"
 
 namespace spillway {
 
@@ -17,10 +19,10 @@ class Regime {
  public:
   void added(PageId page);
   void evicted(PageId page, const Residency& residency);
-  // `foreseen` if the loop had predicted the launch.
-  void used(PageId page, Bytes bytes, bool foreseen);
+  void used(PageId page, Bytes bytes, Foresight foresight);
 
   [[nodiscard]] bool is_loop() const { return is_loop_; }
+  [[nodiscard]] bool has_returned(PageId page) const { return notes_[page].returns != 0; }
 
  private:
   struct Entry {
@@ -37,14 +39,18 @@ class Regime {
   bool misses_in_lru(PageId page, Bytes bytes);
   void drop_from_lru(PageId page);
   void add_doubt(double bytes);
+  void add_regret(double bytes);
+  void change_answer();
 
   PerPage<Notes> notes_;
   std::list<Entry> lru_;  // oldest first
   Bytes lru_bytes_ = 0;
   Bytes budget_ = 0;     // zero until a page is evicted
+  Bytes excess_ = 0;     // likewise
   Bytes tolerance_ = 0;  // likewise
   bool is_loop_ = true;
-  double doubt_ = 0;  // in the present answer
+  double doubt_ = 0;   // in the present answer
+  double regret_ = 0;  // fetched for mistaken launches, beyond LRU
 };
 
 }  // namespace spillway

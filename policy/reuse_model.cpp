@@ -13,6 +13,8 @@ constexpr std::uint64_t kUsesPerFit = 512;
 // Until it has evidence, a class takes each band to end this share of waits, which ranks by age.
 constexpr float kPriorShare = 0.2F;
 constexpr float kPriorWeight = 2;
+// The pages that are used a second time soon are the popular ones, so they flatter the rest.
+constexpr double kMostShareOfRecencyUnproven = 0.1;
 constexpr double kLeadDecay = 0.998;
 
 float width_of(std::size_t band) { return std::exp2(static_cast<float>(band) / 2); }
@@ -104,7 +106,11 @@ double ReuseModel::worth(PageId page, std::uint64_t now) const {
   const History& history = pages_[page];
   const double by_recency = 1 / static_cast<double>(now - history.last_use + 1);
   constexpr double kTieBreak = 1e-3;
-  return beats_recency() ? modelled_worth(history, now) + kTieBreak * by_recency : by_recency;
+  if (!beats_recency()) return by_recency;
+  double modelled = modelled_worth(history, now);
+  if (class_of(history) == 0)
+    modelled = std::min(modelled, kMostShareOfRecencyUnproven * by_recency);
+  return modelled + kTieBreak * by_recency;
 }
 
 }  // namespace spillway

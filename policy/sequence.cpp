@@ -32,7 +32,9 @@ void Sequence::record(std::uint64_t signature, double weight, double seconds,
   Sightings& seen = sightings_[signature];
   total_ = total_ * kDecay + weight;
   score_ *= kDecay;
-  if (repeats(at, period_) || absorb_slip(at)) {
+  const bool in_step = repeats(at, period_) || absorb_slip(at);
+  mistook_latest_ = !in_step && seen.count != 0;
+  if (in_step) {
     score_ += weight;
   } else {
     realign(at, seen);
@@ -49,6 +51,12 @@ void Sequence::record(std::uint64_t signature, double weight, double seconds,
 
 std::uint64_t Sequence::period() const {
   return period_ <= steps_.size() && score_ >= kTrustedShare * total_ ? period_ : 0;
+}
+
+Foresight Sequence::foresight_of_latest() const {
+  if (mistook_latest_) return Foresight::mistaken;
+  return repeats(now() - 1, period()) && now() - period_since_ >= period_ ? Foresight::foreseen
+                                                                          : Foresight::learning;
 }
 
 std::optional<std::uint64_t> Sequence::next_use(PageId page) const {

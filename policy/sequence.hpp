@@ -13,6 +13,12 @@
 
 namespace spillway {
 
+enum class Foresight : std::uint8_t {
+  foreseen,  // by a period that has held for a whole turn
+  learning,  // the step is new, or its period is
+  mistaken,  // the step has come before, and another was predicted
+};
+
 class Sequence {
  public:
   void added(PageId page);
@@ -63,10 +69,7 @@ class Sequence {
     }
   }
 
-  // Whether the latest step came as predicted, by a period that has held for a whole turn.
-  [[nodiscard]] bool foresaw_latest() const {
-    return repeats(now() - 1, period()) && now() - period_since_ >= period_;
-  }
+  [[nodiscard]] Foresight foresight_of_latest() const;
 
  private:
   struct Step {
@@ -104,6 +107,7 @@ class Sequence {
   std::uint64_t anchor_ = 0;  // the latest step that weighs more than one
   std::uint64_t period_ = 0;
   std::uint64_t period_since_ = 0;
+  bool mistook_latest_ = false;
   double score_ = 0;  // recent weight that period_ predicted
   double total_ = 0;  // all recent weight
 };

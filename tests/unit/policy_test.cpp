@@ -325,6 +325,23 @@ TEST_CASE("sequence: the second turn of a loop predicts each page's next use") {
   CHECK(steps.sequence.age(PageId{29}) == 1);
 }
 
+TEST_CASE("sequence: only a known step that comes out of turn is mistaken") {
+  Steps steps(101);
+  const auto foresight_of = [&](std::uint32_t step) {
+    steps.record(step);
+    return steps.sequence.foresight_of_latest();
+  };
+  steps.record_range(0, 99);
+  CHECK(foresight_of(99) == Foresight::learning);
+  steps.record_range(0, 50);
+  CHECK(foresight_of(50) == Foresight::learning);
+  steps.record_range(51, 100);
+  steps.record_range(0, 10);
+  CHECK(foresight_of(10) == Foresight::foreseen);
+  CHECK(foresight_of(100) == Foresight::learning);
+  CHECK(foresight_of(60) == Foresight::mistaken);
+}
+
 TEST_CASE("sequence: a loop survives an extra launch and a missing one") {
   Steps steps(101);
   for (int turn = 0; turn < 2; ++turn) steps.record_range(0, 100);

@@ -10,9 +10,11 @@ struct Recording {
   const char* name;
   Bytes budget;
   double warm_from;  // as a share of its launches
+  Overlap overlap = Overlap::allocations;
 };
 
 constexpr Recording kJax{"jax_mlp", 6 * kGiB, 0.71};
+constexpr Recording kJaxByExtents{kJax.name, kJax.budget, kJax.warm_from, Overlap::extents};
 constexpr Recording kArrays{"arrays", 8 * kGiB, 0.26};
 constexpr Recording kExperts{"moe", 1536 * kMiB, 0.5};
 constexpr Recording kServer{"server", 3 * kGiB, 0.5};
@@ -24,6 +26,7 @@ class Replayed {
         options_{.budget = recording.budget,
                  .link_rate = link_rate,
                  .largest_page = Settings().page,
+                 .overlap = recording.overlap,
                  .first_counted = static_cast<std::size_t>(
                      recording.warm_from * static_cast<double>(trace_.launches.size()))} {}
 
@@ -33,10 +36,8 @@ class Replayed {
   [[nodiscard]] double least_fetched() const {
     return static_cast<double>(replay_.optimum(options_).fetched);
   }
-  [[nodiscard]] double seconds(Overlap overlap) const {
-    ReplayOptions options = options_;
-    options.overlap = overlap;
-    return replay_.run(PolicyKind::learned, options).seconds;
+  [[nodiscard]] double seconds() const {
+    return replay_.run(PolicyKind::learned, options_).seconds;
   }
   [[nodiscard]] double recorded_seconds() const {
     return replay_.recorded_seconds(options_.first_counted);
@@ -67,16 +68,27 @@ TEST_CASE("recorded: on experts and a server, learned fetches less than lru", "[
   CHECK(run.fetched(PolicyKind::learned) <= 0.85 * run.fetched(PolicyKind::lru));
 }
 
+TEST_CASE("recorded: experts that nearly fit are fetched no more than by lru", "[plain]") {
+  const Replayed run({kExperts.name, GENERATE(3500, 3428, 3318, 3134) * kMiB, kExperts.warm_from});
+  CHECK(run.fetched(PolicyKind::learned) <= 1.05 * run.fetched(PolicyKind::lru));
+}
+
+TEST_CASE("recorded: a server that nearly fits fetches little more than it must", "[plain]") {
+  const Replayed run({kServer.name, GENERATE(6052, 5806, 5622) * kMiB, kServer.warm_from});
+  CHECK(run.fetched(PolicyKind::learned) <= 2 * run.least_fetched());
+}
+
 TEST_CASE("recorded: extents hides the moves of a program with one pool") {
-  const Replayed run(kJax);
-  CHECK(run.seconds(Overlap::extents) < 0.7 * run.seconds(Overlap::allocations));
+  const Replayed run(kJaxByExtents, 47e9);
+  CHECK(run.seconds() < 0.7 * Replayed(kJax, 47e9).seconds());
+  CHECK(run.fetched(PolicyKind::learned) <= 1.15 * run.least_fetched());
 }
 
 TEST_CASE("recorded: a wait through a callback is not taken for the program's own time") {
   const Replayed fitting({kJax.name, 80 * kGiB, kJax.warm_from});
-  CHECK(std::abs(fitting.seconds(Overlap::allocations) / fitting.recorded_seconds() - 1) < 0.25);
+  CHECK(std::abs(fitting.seconds() / fitting.recorded_seconds() - 1) < 0.25);
   // Its kernels and its moves take about as long as each other.
-  CHECK(Replayed(kJax).seconds(Overlap::allocations) < 2.4 * fitting.seconds(Overlap::allocations));
+  CHECK(Replayed(kJax).seconds() < 2.4 * fitting.seconds());
 }
 
 }  // namespace spillway::test
