@@ -111,7 +111,7 @@ CUresult close_ipc_handle(Process& process, Real<PFN_cuIpcCloseMemHandle_v4010> 
                           CUdeviceptr address) {
   // The driver counts opens, so its range stays listed as foreign.
   if (!process.imports.find(address)) return real(address);
-  process.services.captures.unless_capturing([&] { process.driver.ctx_synchronize(); });
+  process.services.captures.unless_capturing([&] { process.driver.finish_context(); });
   return process.imports.close(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

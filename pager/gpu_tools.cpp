@@ -50,7 +50,7 @@ CUresult GpuTools::load(std::span<const kernels::Vector> key_words, Bytes page_b
   SPILLWAY_TRY(driver.mem_alloc(&key, key_words.size_bytes()));
   SPILLWAY_TRY(driver.memcpy_async(key, reinterpret_cast<CUdeviceptr>(key_words.data()),
                                    key_words.size_bytes(), checking));
-  return driver.stream_synchronize(checking);
+  return driver.finish_stream(checking);
 }
 
 CUresult GpuTools::load_kernel(const char* name, CUfunction& kernel) const {

@@ -29,7 +29,7 @@ CUresult copy_pages(DeviceState& state, const GpuTools& tools, std::span<Page* c
     next += page->bytes;
   }
   const CUresult result = tools.copy_by_engine(tools.inbound, spans);
-  SPILLWAY_TRY(state.driver.stream_synchronize(tools.inbound));
+  SPILLWAY_TRY(state.driver.finish_stream(tools.inbound));
   return result;
 }
 

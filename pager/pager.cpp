@@ -114,7 +114,7 @@ CUresult Pager::finish_frees() {
     if (freed.empty()) return;
     for (CUcontext context : contexts()) {
       const DriverScope scope(state_.driver, context);
-      if (const CUresult error = state_.driver.ctx_synchronize()) result = error;
+      if (const CUresult error = state_.driver.finish_context()) result = error;
     }
   });
   if (!freed.empty()) {

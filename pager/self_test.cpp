@@ -21,7 +21,7 @@ CUresult round_trip(const GpuTools& tools, DeviceAddress through, bool& intact) 
   CUresult result = tools.copy_by_kernel(tools.checking, {&there, 1});
   if (result == CUDA_SUCCESS) result = tools.copy_by_kernel(tools.checking, {&back, 1});
   if (result == CUDA_SUCCESS) result = tools.copy_by_engine(tools.checking, {&control, 1});
-  SPILLWAY_TRY(tools.driver.stream_synchronize(tools.checking));
+  SPILLWAY_TRY(tools.driver.finish_stream(tools.checking));
   intact = std::equal(direct, direct + kSampleBytes, returned);
   return result;
 }

@@ -16,6 +16,18 @@ const char* Driver::load(void* (*find)(const char*)) {
   return missing;
 }
 
+CUresult Driver::finish_stream(CUstream stream) const {
+  const CUresult result = stream_synchronize(stream);
+  if (result != CUDA_SUCCESS) stream_synchronize(stream);
+  return result;
+}
+
+CUresult Driver::finish_context() const {
+  const CUresult result = ctx_synchronize();
+  if (result != CUDA_SUCCESS) ctx_synchronize();
+  return result;
+}
+
 const char* Driver::error_name(CUresult result) const {
   const char* name = nullptr;
   return get_error_name(result, &name) == CUDA_SUCCESS ? name : "an unknown error";

@@ -84,6 +84,11 @@ struct Driver {
   // Fills the table. Returns the name of a needed function that is missing, or null.
   const char* load(void* (*find)(const char* symbol));
 
+  // For callers that go on to unmap what the work uses. A wait that failed may have left it
+  // running, so these wait once more before they report that.
+  CUresult finish_stream(CUstream stream) const;
+  CUresult finish_context() const;
+
   [[nodiscard]] const char* error_name(CUresult result) const;
 };
 

@@ -4,6 +4,7 @@
 #include "tests/driver/churn.hpp"
 #include "tests/driver/graphs.hpp"
 #include "tests/driver/held_kernel.hpp"
+#include "tests/driver/injection.hpp"
 #include "tests/driver/setups.hpp"
 
 PROGRAM(evict_beside_long_kernel) {
@@ -32,7 +33,8 @@ PROGRAM(free_under_long_kernel) {
     HeldKernel kernel;
     kernel.start(held, slow);
     const auto releaser = kernel.let_go_soon();
-    MUST(cuMemFree(held.address));
+    if (argument == "wait fails") fail_call("cuCtxSynchronize", 1, CUDA_ERROR_UNKNOWN);
+    EXPECT_EQUAL(cuMemFree(held.address), argument.empty() ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN);
     const Array successor(gpu, bytes);
     MUST(cuCtxSynchronize());
     successor.verify();
@@ -41,6 +43,10 @@ PROGRAM(free_under_long_kernel) {
 
 TEST_CASE("freeing a long kernel's buffer waits for the kernel") {
   check_all({bare(free_under_long_kernel), paged(free_under_long_kernel)});
+}
+
+TEST_CASE("a wait that fails frees no buffer under its kernel", "[plain]") {
+  check(failable(paged(free_under_long_kernel, "wait fails")));
 }
 
 PROGRAM(kernels_wait_for_each_other) {

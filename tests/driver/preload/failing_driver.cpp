@@ -14,19 +14,26 @@
 namespace {
 
 #define FAILABLE(X)                 \
+  X(cuCtxSynchronize)               \
   X(cuDeviceGetAttribute)           \
   X(cuEventCreate)                  \
   X(cuEventQuery)                   \
   X(cuEventRecord)                  \
+  X(cuFuncGetParamInfo)             \
   X(cuLaunchKernel)                 \
   X(cuMemAddressReserve)            \
+  X(cuMemAlloc_v2)                  \
   X(cuMemCreate)                    \
   X(cuMemExportToShareableHandle)   \
+  X(cuMemGetInfo_v2)                \
+  X(cuMemHostAlloc)                 \
   X(cuMemImportFromShareableHandle) \
   X(cuMemMap)                       \
   X(cuMemSetAccess)                 \
   X(cuMemUnmap)                     \
-  X(cuMemcpyAsync)
+  X(cuMemcpyAsync)                  \
+  X(cuStreamCreateWithPriority)     \
+  X(cuStreamSynchronize)
 
 // None of them has more arguments, or any that is not an integer or a pointer.
 using Word = std::uintptr_t;
