@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "pager/backoff.hpp"
 #include "pager/frames.hpp"
 
 namespace spillway {
@@ -33,7 +34,8 @@ struct Page {
 
   std::shared_ptr<Parcel> parcel;
   bool incompressible = false;  // when that was last tried
-  int recalls = 0;              // times that it had to be unparked to the host
+  Backoff sampling;
+  int recalls = 0;  // times that it had to be unparked to the host
 
   [[nodiscard]] DeviceAddress address() const { return addresses.empty() ? 0 : addresses[0]; }
   [[nodiscard]] bool is_mapped_at(DeviceAddress address) const;

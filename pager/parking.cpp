@@ -85,16 +85,23 @@ CUresult Parking::stow(Page& page, DeviceAddress data,
   };
   const bool is_in_ram = page.parcel && page.parcel->is_in_ram();
   if (!is_in_ram && wish == Wish::plain && stays_plain()) return CUDA_SUCCESS;
+  const bool known_incompressible = page.incompressible && page.fingerprints == prints;
+  // Sampling holds up the write-back, and noise that changes mostly stays noise.
+  if (!page.parcel && !known_incompressible && page.sampling.is_waiting() && stays_plain()) {
+    page.sampling.pass();
+    page.incompressible = false;
+    return CUDA_SUCCESS;
+  }
 
   std::shared_ptr<Parcel> parcel = page.parcel;
   if (!parcel) {
     parcel = std::make_shared<Parcel>(state_.frames, disk_);
     parcel->fingerprints = prints;
     parcel->stored = page.bytes;
-    if (state_.services.settings.compress &&
-        !(page.incompressible && page.fingerprints == prints)) {
+    if (state_.services.settings.compress && !known_incompressible) {
       SPILLWAY_TRY(courier.measure({data, page.bytes}, *parcel));
       page.incompressible = parcel->tiles.empty();
+      page.sampling.tried(!page.incompressible);
     }
   }
   if (!parcel->is_in_ram()) SPILLWAY_TRY(try_to_pack(page, data, *parcel, wish, courier));

@@ -1,5 +1,6 @@
 // Compression and the disk: what they hold, and what happens when they are full or fail.
 #include "tests/driver/tiers.hpp"
+#include "tests/driver/injection.hpp"
 #include "tests/driver/simulator.hpp"
 
 PROGRAM(read_weights) {
@@ -36,6 +37,45 @@ TEST_CASE("tiers: noise is stored plain, and with both tiers off nothing is park
               CHECK(outcome.summary("compressed_to_bytes") == 0);
               CHECK(outcome.summary("written_back_bytes") <= 8 * 2 * kMiB);
             });
+}
+
+PROGRAM(rewrite_noise_then_clear_it) {
+  const Gpu gpu;
+  Arrays arrays = pages_of(gpu, 8, samples::Kind::noise, 2 * kMiB);
+  const auto launches_for = [&](int rounds) {
+    const std::uint64_t before = calls_to("cuLaunchKernel");
+    for (int round = 0; round < rounds; ++round) {
+      for (Array& array : arrays.each) {
+        gpu.launch("step_words", nullptr, array.address, std::uint64_t{1}, 1U);
+        array.expected[0] = stepped(array.expected[0], 1);
+        MUST(cuCtxSynchronize());
+      }
+    }
+    return calls_to("cuLaunchKernel") - before;
+  };
+  launches_for(4);
+  show(launches_for(8), "launches");
+  arrays.verify();
+  for (Array& array : arrays.each) {
+    MUST(cuMemsetD8(array.address, 0, array.bytes()));
+    std::ranges::fill(array.expected, 0);
+  }
+  launches_for(9);
+  arrays.verify();
+}
+
+TEST_CASE("tiers: noise that changes is seldom sampled, and is compressed once it can be",
+          "[plain]") {
+  const Child child = failable(by_lru(tight(rewrite_noise_then_clear_it)));
+  const auto outcomes = run_all({child, compressing(child)});
+  INFO(outcomes[0].report << '\n' << outcomes[1].report);
+  REQUIRE(outcomes[0].status + outcomes[1].status == 0);
+  const auto launches = [](const Outcome& it) {
+    return std::stoi(it.out.substr(it.out.find(' ')));
+  };
+  constexpr int kEvictions = 8 * 8;
+  CHECK(launches(outcomes[1]) <= launches(outcomes[0]) + kEvictions / 2);
+  CHECK(outcomes[1].all("fetch").back().texts.at("parked") == "compressed");
 }
 
 TEST_CASE("tiers: a job that fits moves nothing and takes no disk", "[plain]") {
