@@ -22,9 +22,7 @@ void Regime::added(PageId page) {
 
 void Regime::evicted(PageId page, const Residency& residency) {
   budget_ = residency.budget;
-  const Bytes footprint = residency.device_bytes + residency.host_bytes;
-  excess_ = minus_or_zero(footprint, budget_);
-  tolerance_ = std::min(footprint, kExcessesTolerated * excess_);
+  excess_ = minus_or_zero(residency.device_bytes + residency.host_bytes, budget_);
   // It was fetched ahead, and for nothing.
   if (std::exchange(notes_[page].evicted, true) && is_loop_) {
     add_doubt(static_cast<double>(residency.pages[page].bytes));
@@ -49,7 +47,8 @@ void Regime::used(PageId page, Bytes bytes, Foresight foresight) {
 
 void Regime::add_doubt(double bytes) {
   doubt_ = std::max(doubt_ + bytes, 0.0);
-  if (doubt_ > static_cast<double>(tolerance_)) change_answer();
+  const Bytes tolerance = std::min(budget_ + excess_, kExcessesTolerated * excess_);
+  if (doubt_ > static_cast<double>(tolerance)) change_answer();
 }
 
 void Regime::add_regret(double bytes) {

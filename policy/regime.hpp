@@ -45,9 +45,8 @@ class Regime {
   PerPage<Notes> notes_;
   std::list<Entry> lru_;  // oldest first
   Bytes lru_bytes_ = 0;
-  Bytes budget_ = 0;     // zero until a page is evicted
-  Bytes excess_ = 0;     // likewise
-  Bytes tolerance_ = 0;  // likewise
+  Bytes budget_ = 0;  // zero until a page is evicted
+  Bytes excess_ = 0;  // likewise
   bool is_loop_ = true;
   double doubt_ = 0;   // in the present answer
   double regret_ = 0;  // fetched for mistaken launches, beyond LRU

@@ -130,6 +130,8 @@ std::uint64_t Outcome::summary(const std::string& field) const {
   return log.back().numbers.at(field);
 }
 
+std::uint64_t Outcome::shown() const { return std::stoull(out.substr(out.find(' '))); }
+
 std::uint64_t Outcome::events(const std::string& event) const {
   return std::ranges::count(log, event, &LogLine::event);
 }

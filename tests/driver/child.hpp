@@ -38,6 +38,7 @@ struct Outcome {
   std::string report;  // for a failure's message: how to run it again, and what it printed
 
   [[nodiscard]] std::uint64_t summary(const std::string& field) const;
+  [[nodiscard]] std::uint64_t shown() const;  // the first value that the program gave to show()
   [[nodiscard]] std::uint64_t events(const std::string& event) const;
   [[nodiscard]] std::vector<LogLine> all(const std::string& event) const;
   [[nodiscard]] std::uint64_t lines_with(const std::string& text) const;  // on stderr

@@ -55,7 +55,7 @@ static void check_each_failure(const std::string& symbol) {
   const Outcome unharmed = run(child(0));
   INFO(unharmed.report);
   REQUIRE(unharmed.status == 0);
-  const std::uint64_t calls = std::stoull(unharmed.out.substr(unharmed.out.find(' ')));
+  const std::uint64_t calls = unharmed.shown();
   REQUIRE(calls > 0);
   std::vector<Child> children;
   // Sanitized builds are slow, so they take the early calls and then ever fewer.

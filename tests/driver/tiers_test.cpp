@@ -70,11 +70,8 @@ TEST_CASE("tiers: noise that changes is seldom sampled, and is compressed once i
   const auto outcomes = run_all({child, compressing(child)});
   INFO(outcomes[0].report << '\n' << outcomes[1].report);
   REQUIRE(outcomes[0].status + outcomes[1].status == 0);
-  const auto launches = [](const Outcome& it) {
-    return std::stoi(it.out.substr(it.out.find(' ')));
-  };
   constexpr int kEvictions = 8 * 8;
-  CHECK(launches(outcomes[1]) <= launches(outcomes[0]) + kEvictions / 2);
+  CHECK(outcomes[1].shown() <= outcomes[0].shown() + kEvictions / 2);
   CHECK(outcomes[1].all("fetch").back().texts.at("parked") == "compressed");
 }
 

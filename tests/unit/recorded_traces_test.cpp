@@ -79,6 +79,7 @@ TEST_CASE("recorded: a server that nearly fits fetches little more than it must"
 }
 
 TEST_CASE("recorded: extents hides the moves of a program with one pool") {
+  CHECK(Replayed(kJaxByExtents).seconds() < 0.7 * Replayed(kJax).seconds());
   const Replayed run(kJaxByExtents, 47e9);
   CHECK(run.seconds() < 0.7 * Replayed(kJax, 47e9).seconds());
   CHECK(run.fetched(PolicyKind::learned) <= 1.15 * run.least_fetched());
