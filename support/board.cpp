@@ -178,7 +178,8 @@ void Board::follow(std::size_t index, const Slot& slot, Clock::time_point now, R
     seen.known_alive = now;
   }
   const bool is_silent = now - seen.changed > kUntilSilent;
-  if (!is_whole && is_silent) {
+  seen.torn_since = is_whole ? std::nullopt : std::optional(seen.torn_since.value_or(now));
+  if (now - seen.torn_since.value_or(now) > kUntilSilent) {
     reading.saw_damage = true;
   } else if (seen.slot.version == version_) {
     reading.postings.push_back({seen.slot.payload, is_silent});

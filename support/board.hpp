@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "support/bell.hpp"
@@ -71,6 +72,7 @@ class Board {
     Slot slot{};  // as it last was when whole
     Clock::time_point changed;
     Clock::time_point known_alive;
+    std::optional<Clock::time_point> torn_since;  // at every reading
   };
 
   int attach(const RunFolder& folder, bool only_if_used);

@@ -87,6 +87,18 @@ TEST_CASE_METHOD(Reader, "board: a spoilt posting counts as it last was, and the
   CHECK(later.saw_damage);
 }
 
+TEST_CASE_METHOD(Reader, "board: one torn reading is no damage, however late it comes") {
+  const Poster other(folder, 1);
+  REQUIRE(board.open({folder}) == 0);
+  REQUIRE(after(0s).postings.size() == 1);
+  for (const char first_byte : {'!', '\7', '!'}) {
+    std::fstream(board.path()).seekp(256 + 16) << first_byte;
+    const Board::Reading late = after(1s);
+    CHECK_FALSE(late.saw_damage);
+    CHECK(late.postings.size() == 1);
+  }
+}
+
 TEST_CASE_METHOD(Reader, "board: of several folders it joins the one where somebody is") {
   const RunFolder second{scratch.path("second")};
   const Poster other(second, 1);
