@@ -31,6 +31,7 @@ class KernelCosts {
   struct Cost {
     std::uint64_t launches = 0;
     int long_waits = 0;
+    bool doubted = false;  // its last timing was a sharp rise in place
     double missing_at_trial = 0;
     std::optional<double> resident_seconds;
     std::optional<double> in_place_traffic;

@@ -165,6 +165,7 @@ class Learned final : public Policy {
  private:
   struct Notes {
     bool read_in_place = false;  // at its last use, if it was not there already
+    std::uint64_t moved_at = 0;  // the last launch that wanted it on the device
     std::uint64_t walk = 0;
     Bytes extent = 0;  // of its last use
     Bytes bytes = 0;   // its share of that
@@ -184,7 +185,10 @@ class Learned final : public Policy {
         Notes& notes = notes_[*page];
         notes.extent = extent.bytes;
         notes.bytes = extent.bytes / extent.pages;
-        if (moves) moved.push_back(*page);
+        if (moves) {
+          moved.push_back(*page);
+          notes.moved_at = sequence_.now();
+        }
         if (!moves && verdict == Tolls::Verdict::sparse) continue;
         notes.read_in_place = !moves;
         kept.push_back(*page);
@@ -238,10 +242,12 @@ class Learned final : public Policy {
     };
     Candidate best;
     Candidate best_at_hand;
+    const bool settles = can_settle(residency);
     residency.pages.for_each([&](PageId id, const PageState& page) {
       if (!residency.can_evict(page)) return;
       const std::optional<std::uint64_t> next = sequence_.next_use(id);
       if (next && distance != 0 && (*next <= distance || page.awaiting_use)) return;
+      if (next && settles && !would_stay_out(id)) return;
       const Candidate candidate{!next,
                                 worth_evicting(id, page, next) / eviction_cost(residency, id), id};
       best = std::max(best, candidate);
@@ -264,9 +270,29 @@ class Learned final : public Policy {
     const bool gpu_has_backlog = residency.fetched_in_flight > window_of(residency);
     if (!best.unused && patient && gpu_has_backlog && deficit_of(residency) == 0) return choice;
     choice.victim = best.page;
-    const bool loop_drains = last_drain_ && sequence_.now() - *last_drain_ <= sequence_.period();
-    choice.returns = best.page && !best.unused && !notes_[*best.page].read_in_place && !loop_drains;
+    choice.returns =
+        best.page && !best.unused && !notes_[*best.page].read_in_place && !loop_drains();
     return choice;
+  }
+
+  [[nodiscard]] bool loop_drains() const {
+    return last_drain_ && sequence_.now() - *last_drain_ <= sequence_.period();
+  }
+
+  [[nodiscard]] bool would_stay_out(PageId id) const {
+    return notes_[id].read_in_place && sequence_.now() - notes_[id].moved_at > sequence_.period();
+  }
+
+  // Whether dear moves would end for good if pages that are read in place made way for the others.
+  [[nodiscard]] bool can_settle(const Residency& residency) const {
+    if (!loop_drains() || residency.is_over_budget()) return false;
+    Bytes wanted = 0;
+    Bytes spare = 0;
+    residency.pages.for_each([&](PageId id, const PageState& page) {
+      if (is_missing(id, page)) wanted += page.bytes;
+      if (would_stay_out(id) && residency.can_evict(page)) spare += page.bytes;
+    });
+    return spare > wanted;
   }
 
   // Every move stands still while a frame is made, which a loop that waits for the link feels. It

@@ -206,6 +206,35 @@ TEST_CASE(
   CHECK(steady_turn(machine, loop, 3).read_in_place == 0);
 }
 
+TEST_CASE("policy: where moves drain the GPU, the few pages that are worth one come to stay") {
+  ModelledProgram machine(PolicyKind::learned, kBudget);
+  std::vector<Launch> loop = weight_loop(machine, 5e-5);
+  for (Launch& launch : loop) launch.opaque = true;
+  for (std::size_t i = 0; i < loop.size(); i += loop.size() / 8) {
+    loop[i] = {3, loop[i].buffers, 2e-4, 1e-4, 4, true};
+  }
+  const auto turn = steady_turn(machine, loop, 3);
+  CHECK(turn.fetched == 0);
+  CHECK(turn.read_in_place <= kExcess + 2 * kWeightBytes);
+}
+
+TEST_CASE("policy: a sharp rise in a kernel's time in place counts once a second timing agrees") {
+  const Rates rates{.link = 1e9, .device = 1e12};
+  KernelCosts costs;
+  for (int i = 0; i < 4; ++i) costs.launched(1, rates);
+  const auto after = [&](double seconds) {
+    costs.timed({.key = 1, .seconds = seconds, .host_share = 1}, rates);
+    return costs.launched(1, rates);
+  };
+  CHECK_FALSE(after(1).wants_timing);
+  const KernelCosts::Estimate stray = after(4);
+  CHECK(stray.traffic == 1e9);
+  CHECK(stray.wants_timing);
+  CHECK(after(1).traffic == 1e9);
+  CHECK(after(4).traffic == 1e9);
+  CHECK(after(4).traffic == 4e9);
+}
+
 TEST_CASE(
     "policy: a kernel that keeps waiting for far more than it reads is left to read in place") {
   ModelledProgram machine(PolicyKind::learned, kBudget);
