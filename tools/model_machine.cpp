@@ -13,6 +13,8 @@ constexpr double kMoveSeconds = 2e-4;  // a fingerprint, and a device frame's ma
 constexpr double kFrameRate = 4.6e9;
 constexpr double kHostMappingRate = 67e9;
 constexpr double kHostUnmappingRate = 150e9;
+// The driver takes one mapping call at a time, so a host frame's also waits for a device frame's.
+constexpr double kMappingCallSeconds = 2e-4;
 constexpr double kDuplexGain = 1.25;  // both directions together, over one alone
 
 double occupy(double& free_at, double from, double bytes, double rate) {
@@ -128,11 +130,15 @@ void ModelMachine::make_usable(PageId id) {
   pass_time(notes_[id].mapped_at);
 }
 
+double ModelMachine::map_or_unmap(double seconds) {
+  return mapping_free_ = std::max(mapping_free_, now_) + kMappingCallSeconds + seconds;
+}
+
 void ModelMachine::map_on_host(PageId id) {
   PageState& page = residency_.pages[id];
   page.blank = false;
   notes_[id].mapped = true;
-  notes_[id].mapped_at = occupy(mapping_free_, now_, size_of(page), kHostMappingRate);
+  notes_[id].mapped_at = map_or_unmap(size_of(page) / kHostMappingRate);
 }
 
 void ModelMachine::run(const Launch& launch, const Advice& advice) {
@@ -216,8 +222,9 @@ void ModelMachine::fetch(const Move& move) {
   double end = now_;
   if (notes.mapped) {
     // It goes ahead of the mappings that wait, which end that much later.
-    end = std::max(end, notes.mapped_at) + size_of(page) / kHostUnmappingRate;
-    occupy(mapping_free_, now_, size_of(page), kHostUnmappingRate);
+    const double seconds = size_of(page) / kHostUnmappingRate;
+    end = std::max(end, notes.mapped_at) + kMappingCallSeconds + seconds;
+    map_or_unmap(seconds);
   }
   const bool empty = page.blank || page.dead;
   if (!empty) {

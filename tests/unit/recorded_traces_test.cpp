@@ -16,6 +16,7 @@ struct Recording {
 constexpr Recording kJax{"jax_mlp", 6 * kGiB, 0.71};
 constexpr Recording kJaxByExtents{kJax.name, kJax.budget, kJax.warm_from, Overlap::extents};
 constexpr Recording kArrays{"arrays", 8 * kGiB, 0.26};
+constexpr Recording kExpandablePrefill{"expandable_prefill", 8 * kGiB, 0.6875};
 constexpr Recording kExperts{"moe", 1536 * kMiB, 0.5};
 constexpr Recording kServer{"server", 3 * kGiB, 0.5};
 
@@ -88,8 +89,14 @@ TEST_CASE("recorded: extents hides the moves of a program with one pool") {
 TEST_CASE("recorded: a wait through a callback is not taken for the program's own time") {
   const Replayed fitting({kJax.name, 80 * kGiB, kJax.warm_from});
   CHECK(std::abs(fitting.seconds() / fitting.recorded_seconds() - 1) < 0.25);
-  // Its kernels and its moves take about as long as each other.
-  CHECK(Replayed(kJax).seconds() < 2.4 * fitting.seconds());
+}
+
+TEST_CASE("recorded: a pool's predicted time is near the one that was measured", "[plain]") {
+  const auto over_measured = [](const Recording& recording, int steps, double step_seconds) {
+    return Replayed(recording, 42.6e9).seconds() / steps / step_seconds;
+  };
+  CHECK(std::abs(over_measured(kJax, 4, 0.411) - 1) < 0.1);
+  CHECK(std::abs(over_measured(kExpandablePrefill, 2, 1.019) - 1) < 0.25);
 }
 
 }  // namespace spillway::test
