@@ -102,10 +102,15 @@ std::vector<char*> c_strings(std::vector<std::string>& strings) {
   return pointers;
 }
 
-int wait_for_exit(pid_t process) {
-  const auto deadline = std::chrono::steady_clock::now() + kTimeLimit;
+int wait_for_exit(pid_t process, const std::filesystem::path& progress) {
+  auto deadline = std::chrono::steady_clock::now() + kTimeLimit;
+  std::uintmax_t written = 0;
   int status = 0;
   while (waitpid(process, &status, WNOHANG) == 0) {
+    std::error_code missing;
+    const std::uintmax_t size = std::filesystem::file_size(progress, missing);
+    if (std::exchange(written, size) != size)
+      deadline = std::chrono::steady_clock::now() + kTimeLimit;
     if (std::chrono::steady_clock::now() > deadline) kill(process, SIGKILL);
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
@@ -162,7 +167,8 @@ Running::~Running() {
 
 Outcome Running::finish() {
   Outcome outcome;
-  outcome.status = process_ != 0 ? wait_for_exit(std::exchange(process_, 0)) : 127;
+  outcome.status =
+      process_ != 0 ? wait_for_exit(std::exchange(process_, 0), scratch_.path("err")) : 127;
   outcome.out = scratch_.read("out");
   outcome.err = errors();
   outcome.log = read_log(scratch_.path("log"));

@@ -47,8 +47,9 @@ struct Outcome {
 // The words as a null-terminated array, for exec.
 std::vector<char*> c_strings(std::vector<std::string>& strings);
 
-// As a shell gives it. A process that takes too long is killed.
-int wait_for_exit(pid_t process);
+// As a shell gives it. A process that takes too long is killed. Its time starts again whenever the
+// file `progress` grows.
+int wait_for_exit(pid_t process, const std::filesystem::path& progress = {});
 
 std::vector<LogLine> read_log(const std::filesystem::path& path);
 
