@@ -17,8 +17,8 @@ constexpr double kHostUnmappingRate = 150e9;
 constexpr double kMappingCallSeconds = 2e-4;
 constexpr double kDuplexGain = 1.25;  // both directions together, over one alone
 
-double occupy(double& free_at, double from, double bytes, double rate) {
-  return free_at = std::max(free_at, from) + bytes / rate;
+double occupy(double& free_at, double from, double seconds) {
+  return free_at = std::max(free_at, from) + seconds;
 }
 
 // When the stretch that is under way at `time` ends, of some that are listed by end and start.
@@ -65,7 +65,7 @@ void ModelMachine::add(PageId id) {
 double ModelMachine::make_frame(double from, Bytes bytes) {
   const double start = std::max(frames_free_, from);
   frames_.erase(frames_.begin(), frames_.upper_bound(now_));
-  frames_.emplace(occupy(frames_free_, from, static_cast<double>(bytes), kFrameRate), start);
+  frames_.emplace(occupy(frames_free_, from, static_cast<double>(bytes) / kFrameRate), start);
   return frames_free_;
 }
 
@@ -130,15 +130,12 @@ void ModelMachine::make_usable(PageId id) {
   pass_time(notes_[id].mapped_at);
 }
 
-double ModelMachine::map_or_unmap(double seconds) {
-  return mapping_free_ = std::max(mapping_free_, now_) + kMappingCallSeconds + seconds;
-}
-
 void ModelMachine::map_on_host(PageId id) {
   PageState& page = residency_.pages[id];
   page.blank = false;
   notes_[id].mapped = true;
-  notes_[id].mapped_at = map_or_unmap(size_of(page) / kHostMappingRate);
+  notes_[id].mapped_at =
+      occupy(mapping_free_, now_, kMappingCallSeconds + size_of(page) / kHostMappingRate);
 }
 
 void ModelMachine::run(const Launch& launch, const Advice& advice) {
@@ -160,7 +157,7 @@ void ModelMachine::run(const Launch& launch, const Advice& advice) {
   kernels_.erase(kernels_.begin(), kernels_.upper_bound(now_));
   kernels_.emplace(gpu_free_, start);
   // It takes its share of the link from whatever is fetched next.
-  if (in_place > 0) occupy(inbound_free_, now_, in_place, residency_.rates.link);
+  if (in_place > 0) occupy(inbound_free_, now_, in_place / residency_.rates.link);
   totals_.read_in_place += static_cast<Bytes>(in_place);
 
   const Timing timing{advice.timing_key, gpu_free_ - start, host_share};
@@ -213,7 +210,7 @@ double ModelMachine::copy(double& free_at, double from, Bytes bytes) {
   const auto size = static_cast<double>(bytes);
   const double start = std::max(free_at, from);
   return free_at =
-             std::max(start + size / rate, occupy(duplex_free_, from, size, kDuplexGain * rate));
+             std::max(start + size / rate, occupy(duplex_free_, from, size / (kDuplexGain * rate)));
 }
 
 void ModelMachine::fetch(const Move& move) {
@@ -222,9 +219,9 @@ void ModelMachine::fetch(const Move& move) {
   double end = now_;
   if (notes.mapped) {
     // It goes ahead of the mappings that wait, which end that much later.
-    const double seconds = size_of(page) / kHostUnmappingRate;
-    end = std::max(end, notes.mapped_at) + kMappingCallSeconds + seconds;
-    map_or_unmap(seconds);
+    const double seconds = kMappingCallSeconds + size_of(page) / kHostUnmappingRate;
+    end = std::max(end, notes.mapped_at) + seconds;
+    occupy(mapping_free_, now_, seconds);
   }
   const bool empty = page.blank || page.dead;
   if (!empty) {

@@ -65,7 +65,6 @@ class ModelMachine {
   void fetch(const Move& move);
   void evict(const Move& move, bool has_frame);
   double copy(double& free_at, double from, Bytes bytes);
-  double map_or_unmap(double seconds);
   void map_on_host(PageId id);
   // Returns when it is ready.
   double make_frame(double from, Bytes bytes);
