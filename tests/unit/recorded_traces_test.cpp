@@ -56,6 +56,11 @@ class Replayed {
   ReplayOptions options_;
 };
 
+// The measured steps are those of docs/performance.md, on its link.
+double error_against_measured(const Recording& recording, int steps, double step_seconds) {
+  return std::abs(Replayed(recording, 42.6e9).seconds() / steps / step_seconds - 1);
+}
+
 }  // namespace
 
 TEST_CASE("recorded: on loops, learned fetches little more than the optimum", "[plain]") {
@@ -89,14 +94,11 @@ TEST_CASE("recorded: extents hides the moves of a program with one pool") {
 TEST_CASE("recorded: a wait through a callback is not taken for the program's own time") {
   const Replayed fitting({kJax.name, 80 * kGiB, kJax.warm_from});
   CHECK(std::abs(fitting.seconds() / fitting.recorded_seconds() - 1) < 0.25);
+  CHECK(error_against_measured(kJax, 4, 0.411) < 0.1);
 }
 
-TEST_CASE("recorded: a pool's predicted time is near the one that was measured", "[plain]") {
-  const auto over_measured = [](const Recording& recording, int steps, double step_seconds) {
-    return Replayed(recording, 42.6e9).seconds() / steps / step_seconds;
-  };
-  CHECK(std::abs(over_measured(kJax, 4, 0.411) - 1) < 0.1);
-  CHECK(std::abs(over_measured(kExpandablePrefill, 2, 1.019) - 1) < 0.25);
+TEST_CASE("recorded: with small pages, the predicted time is near the measured one", "[plain]") {
+  CHECK(error_against_measured(kExpandablePrefill, 2, 1.019) < 0.25);
 }
 
 }  // namespace spillway::test
