@@ -18,6 +18,7 @@ ROUNDS = 5
 MEMORY_SAMPLES = 5
 STEPS_IN_A_TURN = 20
 MOST_STEPS_ALONE = 40  # all but the first take the same time
+INBOUND = ("fetch", "prefetch")
 
 
 @dataclass(frozen=True)
@@ -64,15 +65,40 @@ def check_digests(tenants: Sequence[Tenant], bare: Sequence[Event]) -> None:
                 raise ScenarioError(f"{tenant.log.stem}: step {number} differs from the bare run's")
 
 
+def bytes_on_host(events: list[Event], until: float) -> int:
+    pages = {
+        event["address"]: event["bytes"] if event["event"] in ("evict", "on_host") else 0
+        for event in events
+        if event["event"] in ("evict", "on_host", *INBOUND) and event["t"] < until
+    }
+    return sum(pages.values())
+
+
 def missing_bytes(events: list[Event], step: Event) -> int:
-    """The pages that came back during a step, each counted once."""
+    """The pages that came back during a step, each counted once.
+
+    If none did, those on the host at its start: a short step may read them in place and end before
+    the others have given way.
+    """
     end = step["end"] + time.time() - time.monotonic() - events[0]["unix_time"]
+    start = end - step["seconds"]
     pages = {
         event["address"]: event["copied_bytes"]
         for event in events
-        if event["event"] in ("fetch", "prefetch") and 0 <= end - event["t"] <= step["seconds"]
+        if event["event"] in INBOUND and start <= event["t"] <= end
     }
-    return sum(pages.values())
+    return sum(pages.values()) or bytes_on_host(events, start)
+
+
+def wake_seconds_per_byte(
+    events: list[Event], steps: Sequence[Event], resident_s: float
+) -> list[float]:
+    """For each step that missed something. The others were no wakes."""
+    return [
+        (step["seconds"] - resident_s) / missing
+        for step in steps
+        if (missing := missing_bytes(events, step))
+    ]
 
 
 def cycle_starts(light: Sequence[Event], heavy: Sequence[Event], since: float) -> list[float]:
@@ -112,13 +138,13 @@ class Scenarios:
             for server in servers * ROUNDS:
                 run_together([server], 1)
         check_digests(servers, self.bare_server)
-        costs = []
-        for server in servers:
-            events = read_events(server.log)
-            for step in server.steps[1:]:
-                if not (missing := missing_bytes(events, step)):
-                    raise ScenarioError(f"{server.log.stem}: a request fetched nothing")
-                costs.append((step["seconds"] - resident_s) * self.link_bytes_per_s / missing)
+        costs = [
+            cost * self.link_bytes_per_s
+            for server in servers
+            for cost in wake_seconds_per_byte(read_events(server.log), server.steps[1:], resident_s)
+        ]
+        if not costs:
+            raise ScenarioError("no request missed a page, so the card was not contended")
         yield Target(
             "three servers: median wake over the link's time", statistics.median(costs), 1.3
         )

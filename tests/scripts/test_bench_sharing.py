@@ -10,7 +10,13 @@ from unittest import mock
 
 from benchmark.card import Card
 from benchmark.command import main
-from benchmark.sharing import Sizes, missing_bytes, seconds_until_resident, share_of_steps
+from benchmark.sharing import (
+    Sizes,
+    missing_bytes,
+    seconds_until_resident,
+    share_of_steps,
+    wake_seconds_per_byte,
+)
 from simulated import BUILD, MIB, SimulatedTest
 
 WORKLOAD = (str(Path(__file__).with_name("simulated_workload.py")),)
@@ -18,8 +24,8 @@ CARD = Card("Simulated", "0", free_bytes=400 * MIB, link_bytes_per_s=1e9)
 
 
 class ScenarioTest(SimulatedTest):
-    def bench(self, *arguments, workload=WORKLOAD):
-        sizes = Sizes(workload, workload, (), 110 * MIB, 110 * MIB, (40 * MIB,), 5, 5, 1.5, 0.5)
+    def bench(self, *arguments, workload=WORKLOAD, card=110 * MIB):
+        sizes = Sizes(workload, workload, (), card, card, (40 * MIB,), 5, 5, 1.5, 0.5)
         report = self.folder / "report.json"
         files = ["--library", str(BUILD / "libspillway.so"), "--json", str(report)]
         small = {"SPILLWAY_SIM_VRAM": "400M", "SPILLWAY_HEADROOM": "2M", "SPILLWAY_PAGE": "2M"}
@@ -46,6 +52,11 @@ class ScenarioTest(SimulatedTest):
             ],
         )
 
+    def test_servers_that_all_fit_give_no_figure(self):
+        status, report = self.bench("--workloads", "sharing-servers", card=350 * MIB)
+        self.assertEqual((status, report["targets"]), (1, []))
+        self.assertIn("not contended", report["failures"][0])
+
     def test_another_result_or_a_crash_fails(self):
         script = self.folder / "faulty.py"
         for result, words in [("str(os.getpid()).encode()", "differs"), ("1 / 0", "by zero")]:
@@ -69,6 +80,17 @@ class ArithmeticTest(unittest.TestCase):
         ]
         with mock.patch("time.time", lambda: 1010), mock.patch("time.monotonic", lambda: 60):
             self.assertEqual(missing_bytes(events, {"end": 56, "seconds": 1}), 14)
+
+    def test_a_step_that_fetches_nothing_misses_what_was_on_the_host(self):
+        moves = [(1, "on_host", "a"), (1, "evict", "b"), (2, "evict", "c"), (3, "fetch", "c")]
+        moves += [(5.5, "evict", "d")] + [(7, "prefetch", address) for address in "abd"]
+        events = [{"t": 0, "event": "start", "unix_time": 1000}] + [
+            {"t": t, "event": event, "address": address, "bytes": 8, "copied_bytes": 8}
+            for t, event, address in moves
+        ]
+        in_place, resident = ({"end": end, "seconds": 1} for end in (56, 59))
+        with mock.patch("time.time", lambda: 1010), mock.patch("time.monotonic", lambda: 60):
+            self.assertEqual(wake_seconds_per_byte(events, [in_place, resident], 0.5), [0.5 / 16])
 
     def test_a_budget_is_met_when_the_resident_bytes_are_near_it(self):
         moves = [(1, "alloc", 200), (3, "evict", 50), (4, "evict", 46), (5, "evict", 4)]
