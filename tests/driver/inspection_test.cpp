@@ -70,7 +70,8 @@ PROGRAM(use_one_prefetch_of_three) {
   const Gpu gpu;
   Arrays kept = pressure(gpu);
   MUST(cuCtxSynchronize());
-  for (; kept.each.size() > 3; kept.each.pop_back()) MUST(cuMemFree(kept.each.back().address));
+  // Those on the host go first, or they could come back between two frees.
+  for (std::size_t i = 3; i < kept.each.size(); ++i) MUST(cuMemFree(kept.each[i].address));
   for (std::size_t arrivals = 0; arrivals < 3;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     std::ifstream log(std::getenv("SPILLWAY_LOG"));
