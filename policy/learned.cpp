@@ -46,7 +46,7 @@ constexpr double kLikelyShareOfBound = 0.67;
 // Nothing hides those moves, so fetching ahead only fills the link's queue.
 constexpr Bytes kNarrowingWhileDrained = 4;
 // What the window holds is fetched again each turn, and a wider one is no faster.
-constexpr Bytes kWindowShareOfDeficit = 4;
+constexpr Bytes kWindowShareOfDeficit = 5;
 constexpr double kCostOfDead = 0.2;
 constexpr std::size_t kMaxNeeds = 8;
 constexpr Bytes kTrialShareOfBudget = 8;
@@ -55,7 +55,7 @@ constexpr Bytes kEvictionsPerFrame = 500;
 
 Bytes window_of(const Residency& residency) {
   constexpr Bytes kFewPages = 256 * kMiB;
-  return std::clamp(residency.budget / 16, std::min(residency.budget / 10, kFewPages), 2 * kGiB);
+  return std::clamp(residency.budget / 20, std::min(residency.budget / 10, kFewPages), 2 * kGiB);
 }
 
 Bytes on_host(std::span<const PageId> pages, const Residency& residency) {

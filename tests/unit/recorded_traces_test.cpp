@@ -16,6 +16,8 @@ struct Recording {
 constexpr Recording kJax{"jax_mlp", 6 * kGiB, 0.71};
 constexpr Recording kJaxByExtents{kJax.name, kJax.budget, kJax.warm_from, Overlap::extents};
 constexpr Recording kArrays{"arrays", 8 * kGiB, 0.26};
+constexpr Recording kArraysByExtents{kArrays.name, kArrays.budget, kArrays.warm_from,
+                                     Overlap::extents};
 constexpr Recording kExpandablePrefill{"expandable_prefill", 8 * kGiB, 0.6875};
 constexpr Recording kExperts{"moe", 1536 * kMiB, 0.5};
 constexpr Recording kServer{"server", 3 * kGiB, 0.5};
@@ -88,6 +90,11 @@ TEST_CASE("recorded: extents hides the moves of a program with one pool") {
   CHECK(Replayed(kJaxByExtents).seconds() < 0.7 * Replayed(kJax).seconds());
   const Replayed run(kJaxByExtents, 47e9);
   CHECK(run.seconds() < 0.7 * Replayed(kJax, 47e9).seconds());
+  CHECK(run.fetched(PolicyKind::learned) <= 1.15 * run.least_fetched());
+}
+
+TEST_CASE("recorded: with extents too, learned fetches little more than the optimum", "[plain]") {
+  const Replayed run(GENERATE(kJaxByExtents, kArraysByExtents), 42.6e9);
   CHECK(run.fetched(PolicyKind::learned) <= 1.15 * run.least_fetched());
 }
 
