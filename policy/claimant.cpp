@@ -57,6 +57,7 @@ void Claimant::observe(const Observation& now) {
     const double price = phase_ != Phase::switching ? 1 : claim.brief && claim.turn != 0 ? 2 : 0;
     claim.service += price * seconds / claim.weight;
   }
+  if (rhythm_.has_rested(now.rhythm)) growth_ = 0;
   follow_growth(seconds);
   Rhythm::Sample sample = now.rhythm;
   sample.growing = claim.growing;

@@ -41,13 +41,21 @@ void Rhythm::follow(const Sample& sample, Phase phase, double switch_seconds) {
   follow_pauses(sample, phase, switch_seconds);
 }
 
+// An idle process is sampled as it wakes, so there the whole pause is known.
+double Rhythm::pause_before(const Sample& sample) const {
+  return active_ ? quiet_ : quiet_ + sample.seconds - sample.quiet_seconds;
+}
+
+bool Rhythm::has_rested(const Sample& next) const {
+  return std::max(pause_before(next), next.quiet_seconds) >= kPauseAtStart;
+}
+
 // A pause counts as idleness once it is longer than those that the program usually makes. Only
 // pauses too short to be worth a switch are learned.
 void Rhythm::follow_pauses(const Sample& sample, Phase phase, double switch_seconds) {
   const bool worked = sample.quiet_seconds < std::max(quiet_, sample.seconds);
   if (active_ && phase != Phase::waiting) usual_pause_ *= std::exp(-sample.seconds / kPauseMemory);
-  // An idle process is sampled as it wakes, so there the whole pause is known.
-  const double pause = active_ ? quiet_ : quiet_ + sample.seconds - sample.quiet_seconds;
+  const double pause = pause_before(sample);
   const bool is_short = phase != Phase::free && pause < switch_seconds / 2;
   if (worked && is_short) usual_pause_ = std::max(usual_pause_, pause);
   if (worked && !active_ && !is_short) burst_ = usual_pause_ = 0;

@@ -27,6 +27,8 @@ class Rhythm {
   // `phase` is what held since the last sample.
   void follow(const Sample& sample, Phase phase, double switch_seconds);
 
+  // It was quiet for longer than a program pauses at its start, so that is behind it.
+  [[nodiscard]] bool has_rested(const Sample& next) const;
   [[nodiscard]] bool is_active() const { return active_; }
   [[nodiscard]] bool is_brief() const;
   // It has been quiet for half of what would make it idle.
@@ -39,6 +41,7 @@ class Rhythm {
   [[nodiscard]] double progress_seconds() const { return progress_; }
 
  private:
+  [[nodiscard]] double pause_before(const Sample& sample) const;
   void follow_pauses(const Sample& sample, Phase phase, double switch_seconds);
   void follow_pace(const Sample& sample, Phase phase);
 

@@ -213,6 +213,25 @@ TEST_CASE("shares: a holder prepares to give up everything to one that is still 
   CHECK(holder.decide(others, kCard, 0).to_yield == 12 * kGiB);
 }
 
+TEST_CASE("shares: a server that has rested since it loaded is no longer taken to be starting") {
+  const double rest = GENERATE(0.3, 0.6);
+  const bool is_sampled_at_rest = GENERATE(true, false);
+  Claimant server;
+  server.claim = {.process = 1, .party = 1, .pages = 15 * kGiB};
+  const auto observe = [&](double seconds, double quiet) {
+    server.observe({.rhythm = {seconds, quiet}, .link_rate = 50e9});
+  };
+  observe(0.01, 0);
+  observe(0.02, 0.02);
+  REQUIRE(server.claim.growing);
+  if (is_sampled_at_rest) observe(rest, rest + 0.02);
+  observe(is_sampled_at_rest ? 0.01 : rest, 0);
+  CHECK(server.claim.growing == (rest < 0.5));
+  server.claim.pages += kGiB;
+  observe(0.01, 0);
+  CHECK(server.claim.growing);
+}
+
 TEST_CASE("shares: the pauses of one request are forgotten by the next") {
   Rhythm rhythm;
   const auto work_after = [&](double pause) {
