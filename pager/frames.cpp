@@ -141,7 +141,7 @@ void Frames::destroy(Frame& frame) {
   if (doomed.tier == Tier::device) device_lock.lock();
   const Span alias{doomed.alias, doomed.bytes};
   if (doomed.alias != 0 && space_.unmap_for_good(alias)) space_.return_alias(alias);
-  driver_.mem_release(doomed.handle);
+  driver_.release_for_good(doomed.handle);
   if (doomed.tier == Tier::host) host_.refund(doomed.bytes);
   const std::lock_guard lock(mutex_);
   stock(doomed.tier).held -= doomed.bytes;

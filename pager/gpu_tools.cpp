@@ -1,6 +1,7 @@
 #include "pager/gpu_tools.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "pager/scopes.hpp"
 #include "support/random.hpp"
@@ -17,6 +18,7 @@ constexpr unsigned kScanBlocksPerMultiprocessor = 8;
 CUresult GpuTools::load(std::span<const kernels::Vector> key_words, Bytes page_bytes,
                         Span program) {
   SPILLWAY_TRY(driver.module_load_data(&module, spillway_kernels_image));
+  releases.emplace_back([this] { driver.module_unload(module); });
   for (const auto& [kernel, name] : {std::pair{&copy_kernel, kernels::kCopyKernel},
                                      std::pair{&fingerprint_kernel, kernels::kFingerprintKernel},
                                      std::pair{&scan_kernel, kernels::kScanKernel}}) {
@@ -34,20 +36,22 @@ CUresult GpuTools::load(std::span<const kernels::Vector> key_words, Bytes page_b
   SPILLWAY_TRY(driver.ctx_get_stream_priority_range(&lowest, &highest));
   for (CUstream* stream : {&inbound, &outbound, &checking}) {
     SPILLWAY_TRY(driver.stream_create_with_priority(stream, CU_STREAM_NON_BLOCKING, highest));
+    releases.emplace_back([this, stream] { driver.stream_destroy(*stream); });
   }
 
   for (Bench& bench : benches) {
-    SPILLWAY_TRY(driver.event_create(&bench.copy_started, CU_EVENT_DEFAULT));
-    SPILLWAY_TRY(driver.event_create(&bench.copy_done, CU_EVENT_DEFAULT));
-    SPILLWAY_TRY(driver.event_create(&bench.fingerprints_done, CU_EVENT_DISABLE_TIMING));
-    SPILLWAY_TRY(allocate_pinned(driver, page_bytes / kernels::kChunkBytes, bench.fingerprints));
+    SPILLWAY_TRY(add_event(bench.copy_started, CU_EVENT_DEFAULT));
+    SPILLWAY_TRY(add_event(bench.copy_done, CU_EVENT_DEFAULT));
+    SPILLWAY_TRY(add_event(bench.fingerprints_done, CU_EVENT_DISABLE_TIMING));
+    SPILLWAY_TRY(add_pinned(page_bytes / kernels::kChunkBytes, bench.fingerprints));
   }
   std::uint8_t* granules = nullptr;
-  SPILLWAY_TRY(allocate_pinned(driver, program.bytes / kGranule, granules));
+  SPILLWAY_TRY(add_pinned(program.bytes / kGranule, granules));
   scan_granules = {granules, program.bytes / kGranule};
-  SPILLWAY_TRY(allocate_pinned(driver, kScanFlags, scan_flags));
+  SPILLWAY_TRY(add_pinned(kScanFlags, scan_flags));
 
   SPILLWAY_TRY(driver.mem_alloc(&key, key_words.size_bytes()));
+  releases.emplace_back([this] { driver.mem_free(key); });
   SPILLWAY_TRY(driver.memcpy_async(key, reinterpret_cast<CUdeviceptr>(key_words.data()),
                                    key_words.size_bytes(), checking));
   return driver.finish_stream(checking);
@@ -59,8 +63,24 @@ CUresult GpuTools::load_kernel(const char* name, CUfunction& kernel) const {
   return driver.func_load(kernel);
 }
 
-CUresult GpuTools::add_probes() {
-  return allocate_pinned(driver, kProbeSlots * kProbeSlotBytes, probes);
+CUresult GpuTools::add_probes() { return add_pinned(kProbeSlots * kProbeSlotBytes, probes); }
+
+CUresult GpuTools::add_event(CUevent& event, unsigned flags) {
+  SPILLWAY_TRY(driver.event_create(&event, flags));
+  releases.emplace_back([this, event] { driver.event_destroy(event); });
+  return CUDA_SUCCESS;
+}
+
+CUresult GpuTools::add_pinned_bytes(Bytes bytes, void*& memory) {
+  SPILLWAY_TRY(
+      driver.mem_host_alloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+  releases.emplace_back([this, memory] { driver.mem_free_host(memory); });
+  std::memset(memory, 0, bytes);
+  return CUDA_SUCCESS;
+}
+
+void GpuTools::discard() {
+  for (; !releases.empty(); releases.pop_back()) releases.back()();
 }
 
 CUresult GpuTools::copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans,

@@ -4,7 +4,7 @@
 
 #include <array>
 #include <cstdint>
-#include <cstring>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -49,10 +49,22 @@ struct GpuTools {
   unsigned scan_blocks = 0;
   CUmodule module = nullptr;
   std::shared_ptr<ParkingTools> parking;  // null unless a tier below host memory is on
+  std::vector<std::function<void()>> releases{};
 
   CUresult load(std::span<const kernels::Vector> key_words, Bytes page_bytes, Span program);
   CUresult load_kernel(const char* name, CUfunction& kernel) const;
   CUresult add_probes();
+  CUresult add_event(CUevent& event, unsigned flags);
+  CUresult add_pinned_bytes(Bytes bytes, void*& memory);
+  template <typename T>
+  CUresult add_pinned(std::size_t count, T*& items) {
+    void* memory = nullptr;
+    SPILLWAY_TRY(add_pinned_bytes(count * sizeof(T), memory));
+    items = static_cast<T*>(memory);
+    return CUDA_SUCCESS;
+  }
+  // After a start that failed, since the context lives on.
+  void discard();
 
   CUresult copy_by_kernel(CUstream stream, std::span<const kernels::CopySpan> spans,
                           unsigned threads = kernels::kNarrowCopyThreads) const;
@@ -67,16 +79,6 @@ CUresult launch(const Driver& driver, CUfunction kernel, unsigned blocks, unsign
                 CUstream stream, Job& job) {
   void* parameter = &job;
   return driver.launch_kernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, &parameter, nullptr);
-}
-
-template <typename T>
-CUresult allocate_pinned(const Driver& driver, std::size_t count, T*& items) {
-  void* memory = nullptr;
-  SPILLWAY_TRY(driver.mem_host_alloc(&memory, count * sizeof(T),
-                                     CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-  std::memset(memory, 0, count * sizeof(T));
-  items = static_cast<T*>(memory);
-  return CUDA_SUCCESS;
 }
 
 // Empty if the system gives no random bytes.

@@ -40,7 +40,7 @@ CUresult Handles::create(Bytes bytes, const CUmemAllocationProp& properties, Han
     // Programs find out what the driver supports by trying.
     HandleId trial = 0;
     const CUresult result = state_.driver.mem_create(&trial, kGranule, &properties, 0);
-    if (result == CUDA_SUCCESS) state_.driver.mem_release(trial);
+    if (result == CUDA_SUCCESS) state_.driver.release_for_good(trial);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY) return result;
   }
   const auto handle = std::make_shared<Handle>(Handle{bytes, properties});

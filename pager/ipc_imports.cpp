@@ -84,7 +84,7 @@ CUresult IpcImports::map_page(const ipc::PageReply& reply, const FileDescriptor&
       &handle, reinterpret_cast<void*>(std::intptr_t{frame.get()}),
       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
   const CUresult result = driver_.mem_map(page.address, page.bytes, 0, handle, 0);
-  driver_.mem_release(handle);
+  driver_.release_for_good(handle);
   SPILLWAY_TRY(result);
   import.mapped.push_back(page);
   const CUmemAccessDesc access = read_write_for(device_of(driver_, nullptr));

@@ -69,7 +69,7 @@ std::string Pager::start_in(CUcontext context) {
     }
   }
   if (!problem.empty()) {
-    if (tools->key != 0) driver.mem_free(tools->key);
+    tools->discard();
     return problem;
   }
 

@@ -4,8 +4,7 @@
 
 namespace spillway {
 
-CUresult ParkingTools::load(const GpuTools& tools, Bytes page_bytes, bool compresses,
-                            DiskStore& disk) {
+CUresult ParkingTools::load(GpuTools& tools, Bytes page_bytes, bool compresses, DiskStore& disk) {
   if (compresses) {
     SPILLWAY_TRY(tools.load_kernel(kernels::kMeasureKernel, measure_kernel));
     SPILLWAY_TRY(tools.load_kernel(kernels::kPackKernel, pack_kernel));
@@ -14,18 +13,17 @@ CUresult ParkingTools::load(const GpuTools& tools, Bytes page_bytes, bool compre
   // One more for a launch that brings back its own pages, and one for the supervisor.
   for (int i = 0; i < kMovers + 2; ++i) {
     Desk& desk = desks.add();
-    SPILLWAY_TRY(tools.driver.event_create(&desk.bench.fingerprints_done, CU_EVENT_DISABLE_TIMING));
-    SPILLWAY_TRY(tools.driver.event_create(&desk.bench.copy_done, CU_EVENT_DISABLE_TIMING));
-    SPILLWAY_TRY(
-        allocate_pinned(tools.driver, page_bytes / kernels::kChunkBytes, desk.bench.fingerprints));
+    SPILLWAY_TRY(tools.add_event(desk.bench.fingerprints_done, CU_EVENT_DISABLE_TIMING));
+    SPILLWAY_TRY(tools.add_event(desk.bench.copy_done, CU_EVENT_DISABLE_TIMING));
+    SPILLWAY_TRY(tools.add_pinned(page_bytes / kernels::kChunkBytes, desk.bench.fingerprints));
     if (compresses) {
-      SPILLWAY_TRY(allocate_pinned(tools.driver, kernels::tiles_in(page_bytes), desk.tiles));
+      SPILLWAY_TRY(tools.add_pinned(kernels::tiles_in(page_bytes), desk.tiles));
     }
   }
   if (!disk.is_open()) return CUDA_SUCCESS;
 
   std::byte* next = nullptr;
-  SPILLWAY_TRY(allocate_pinned(tools.driver, dock_bytes(disk) + ScratchFile::kAlignment, next));
+  SPILLWAY_TRY(tools.add_pinned(dock_bytes(disk) + ScratchFile::kAlignment, next));
   next += -reinterpret_cast<std::uintptr_t>(next) % ScratchFile::kAlignment;
   for (std::size_t i = 0; i < kDocks; ++i) {
     Dock& dock = docks.add(disk.file());

@@ -70,7 +70,7 @@ struct ParkingTools {
     return kDocks * IoQueue::kLanes * disk.slot_bytes();
   }
 
-  CUresult load(const GpuTools& tools, Bytes page_bytes, bool compresses, DiskStore& disk);
+  CUresult load(GpuTools& tools, Bytes page_bytes, bool compresses, DiskStore& disk);
 
   CUfunction measure_kernel = nullptr;
   CUfunction pack_kernel = nullptr;

@@ -46,7 +46,7 @@ std::string check_driver_support(const Driver& driver, CUdevice device) {
 std::string check_host_frames(const GpuTools& tools, Frames& frames, AddressSpace& space) {
   const Driver& driver = tools.driver;
   CUmemGenericAllocationHandle handle = 0;
-  if (frames.probe(Tier::device, handle) == CUDA_SUCCESS) driver.mem_release(handle);
+  if (frames.probe(Tier::device, handle) == CUDA_SUCCESS) driver.release_for_good(handle);
   CUresult result = frames.probe(Tier::host, handle);
   if (result != CUDA_SUCCESS) {
     return fmt::format("the driver cannot make host frames ({})", driver.error_name(result));
@@ -58,7 +58,7 @@ std::string check_host_frames(const GpuTools& tools, Frames& frames, AddressSpac
     result = round_trip(tools, span.address, intact);
     if (space.unmap_for_good(span)) space.return_alias(span);
   }
-  driver.mem_release(handle);
+  driver.release_for_good(handle);
   if (result == CUDA_SUCCESS && intact) return {};
   return fmt::format("kernels cannot use host frames ({})",
                      result == CUDA_SUCCESS ? "wrong data" : driver.error_name(result));

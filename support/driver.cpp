@@ -28,6 +28,10 @@ CUresult Driver::finish_context() const {
   return result;
 }
 
+void Driver::release_for_good(CUmemGenericAllocationHandle handle) const {
+  if (mem_release(handle) != CUDA_SUCCESS) mem_release(handle);
+}
+
 const char* Driver::error_name(CUresult result) const {
   const char* name = nullptr;
   return get_error_name(result, &name) == CUDA_SUCCESS ? name : "an unknown error";

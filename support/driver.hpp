@@ -30,6 +30,7 @@ namespace spillway {
   X(mem_alloc, cuMemAlloc_v2)                                         \
   X(mem_free, cuMemFree_v2)                                           \
   X(mem_host_alloc, cuMemHostAlloc)                                   \
+  X(mem_free_host, cuMemFreeHost)                                     \
   X(mem_get_allocation_granularity, cuMemGetAllocationGranularity)    \
   X(mem_address_reserve, cuMemAddressReserve)                         \
   X(mem_address_free, cuMemAddressFree)                               \
@@ -45,12 +46,14 @@ namespace spillway {
   X(pointer_get_attribute, cuPointerGetAttribute)                     \
   X(memcpy_async, cuMemcpyAsync)                                      \
   X(stream_create_with_priority, cuStreamCreateWithPriority)          \
+  X(stream_destroy, cuStreamDestroy_v2)                               \
   X(stream_synchronize, cuStreamSynchronize)                          \
   X(stream_get_ctx, cuStreamGetCtx)                                   \
   X(stream_get_id, cuStreamGetId)                                     \
   X(stream_is_capturing, cuStreamIsCapturing)                         \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode)         \
   X(event_create, cuEventCreate)                                      \
+  X(event_destroy, cuEventDestroy_v2)                                 \
   X(event_record, cuEventRecord)                                      \
   X(event_query, cuEventQuery)                                        \
   X(event_synchronize, cuEventSynchronize)                            \
@@ -61,6 +64,7 @@ namespace spillway {
   X(graph_memset_node_get_params, cuGraphMemsetNodeGetParams)         \
   X(graph_child_graph_node_get_graph, cuGraphChildGraphNodeGetGraph)  \
   X(module_load_data, cuModuleLoadData)                               \
+  X(module_unload, cuModuleUnload)                                    \
   X(module_get_function, cuModuleGetFunction)                         \
   X(module_get_global, cuModuleGetGlobal_v2)                          \
   X(library_get_global, cuLibraryGetGlobal)                           \
@@ -88,6 +92,8 @@ struct Driver {
   // running, so these wait once more before they report that.
   CUresult finish_stream(CUstream stream) const;
   CUresult finish_context() const;
+  // For callers that forget the handle, and so cannot try again later.
+  void release_for_good(CUmemGenericAllocationHandle handle) const;
 
   [[nodiscard]] const char* error_name(CUresult result) const;
 };

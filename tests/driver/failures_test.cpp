@@ -68,6 +68,7 @@ TEST_CASE("a failed cuMemCreate is rolled back") { check_each_failure("cuMemCrea
 TEST_CASE("a failed cuMemMap is rolled back") { check_each_failure("cuMemMap"); }
 TEST_CASE("a failed cuMemSetAccess is rolled back") { check_each_failure("cuMemSetAccess"); }
 TEST_CASE("a failed cuMemUnmap is rolled back") { check_each_failure("cuMemUnmap"); }
+TEST_CASE("a failed cuMemRelease is rolled back", "[plain]") { check_each_failure("cuMemRelease"); }
 TEST_CASE("a failed copy is rolled back") { check_each_failure("cuMemcpyAsync"); }
 TEST_CASE("a failed cuMemAddressReserve is rolled back", "[plain]") {
   check_each_failure("cuMemAddressReserve");
@@ -82,6 +83,23 @@ TEST_CASE("a failed launch is rolled back") { check_each_failure("cuLaunchKernel
 TEST_CASE("a failed step of the set-up is rolled back", "[plain]") {
   check_each_failure(GENERATE("cuMemAlloc_v2", "cuMemHostAlloc", "cuStreamCreateWithPriority",
                               "cuStreamSynchronize", "cuMemGetInfo_v2", "cuFuncGetParamInfo"));
+}
+
+PROGRAM(fail_to_start) {
+  fail_call("cuStreamSynchronize", std::stoull(argument), CUDA_ERROR_UNKNOWN);
+  const Gpu gpu;
+  EXPECT(calls_to("cuMemHostAlloc") > 0);
+  EXPECT_EQUAL(calls_to("cuMemFreeHost"), calls_to("cuMemHostAlloc"));
+  EXPECT_EQUAL(calls_to("cuMemFree_v2"), calls_to("cuMemAlloc_v2"));
+  EXPECT_EQUAL(calls_to("cuEventDestroy_v2"), calls_to("cuEventCreate"));
+  EXPECT_EQUAL(calls_to("cuStreamDestroy_v2"), calls_to("cuStreamCreateWithPriority"));
+  EXPECT_EQUAL(calls_to("cuModuleUnload"), 1);
+}
+
+TEST_CASE("a start that fails leaves nothing in the program's context", "[sim]") {
+  // The first wait ends the loading, and the second the self-test.
+  check_all({paged(fail_to_start, "1"), paged(fail_to_start, "2")},
+            [](const Outcome& outcome) { CHECK(outcome.lines_with("runs unpaged") == 1); });
 }
 
 TEST_CASE("the stand-in that fails a real driver's calls works before the simulator too",

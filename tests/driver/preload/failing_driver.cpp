@@ -29,6 +29,7 @@ namespace {
   X(cuMemHostAlloc)                 \
   X(cuMemImportFromShareableHandle) \
   X(cuMemMap)                       \
+  X(cuMemRelease)                   \
   X(cuMemSetAccess)                 \
   X(cuMemUnmap)                     \
   X(cuMemcpyAsync)                  \
