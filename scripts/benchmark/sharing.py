@@ -1,5 +1,6 @@
 """What programs that share one GPU should reach, beside what they did."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ WARM_STEPS = 3
 ROUNDS = 5
 MEMORY_SAMPLES = 5
 STEPS_IN_A_TURN = 20
+ALTERNATING_STEPS = 5
 MOST_STEPS_ALONE = 40  # all but the first take the same time
 INBOUND = ("fetch", "prefetch")
 
@@ -36,7 +38,7 @@ class Sizes:
 
     def free_bytes_needed(self, scenario: str) -> int:
         """A pair of servers that fit take about as much as the trainers' card."""
-        has_pair = scenario.endswith(("trainers", "pair"))
+        has_pair = scenario.endswith(("trainers", "pair", "alone"))
         return (self.card_for_trainers if has_pair else self.card_for_servers) * 21 // 20
 
 
@@ -227,6 +229,20 @@ class Scenarios:
             check_digests(pair, bare)
         yield Target("two that fit: time over the bare pair's", seconds[1] / seconds[0], 1.02)
 
+    def alone(self) -> Iterator[Target]:
+        with self.stage.run("alone", self.sizes.server, None, {}) as pair:
+            # Python sets the pace of these steps, and it differs between cores and over time.
+            core = max(os.sched_getaffinity(0))
+            for tenant in pair:
+                run_together([tenant], WARM_STEPS)
+                os.sched_setaffinity(tenant.process.pid, {core})
+            for tenant in pair * (self.sizes.server_steps // ALTERNATING_STEPS):
+                run_together([tenant], ALTERNATING_STEPS)
+        bare, preloaded = pair
+        check_digests([preloaded], bare.steps)
+        ratio = median_step_s(preloaded.steps) / median_step_s(bare.steps)
+        yield Target("one that fits: a step over the bare one's", ratio, 1.01)
+
 
 def seconds_until_resident(events: list[Event], asked: float, budget: int) -> float:
     """Until the pages on the GPU are within 5% of the budget."""
@@ -249,6 +265,7 @@ SCENARIOS: dict[str, Callable[[Scenarios], Iterator[Target]]] = {
         Scenarios.weights,
         Scenarios.budget,
         Scenarios.pair,
+        Scenarios.alone,
     )
 }
 

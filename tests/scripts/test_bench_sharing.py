@@ -49,6 +49,7 @@ class ScenarioTest(SimulatedTest):
                 *["weights 1 and 3"] * 2,
                 "budget of 0.0391 GiB",
                 "two that fit",
+                "one that fits",
             ],
         )
 
