@@ -1,5 +1,6 @@
 // Memory and time on a card that paged programs share.
 #include <csignal>
+#include <span>
 
 #include "tests/driver/tenant.hpp"
 
@@ -17,8 +18,10 @@ Variables plus(Variables variables, const Variables& more) {
 }
 
 // A real driver's own allocations shift what is free by a page or two.
+constexpr std::uint64_t kSlackPages = 2;
+
 bool is_near(std::uint64_t pages, std::uint64_t expected) {
-  return pages + 2 >= expected && pages <= expected + 2;
+  return pages + kSlackPages >= expected && pages <= expected + kSlackPages;
 }
 
 void keep_busy_with(const Tenant& tenant, std::uint64_t pages) {
@@ -29,6 +32,16 @@ void keep_busy_with(const Tenant& tenant, std::uint64_t pages) {
 bool gets_on(const Tenant& tenant) {
   const std::uint64_t before = tenant.ask(Order::rounds);
   return eventually([&] { return tenant.ask(Order::rounds) > before + 2; });
+}
+
+// One request need not move anything: if room comes late, its few bytes are read in place.
+bool takes_over(const Tenant& asked, std::span<Tenant* const> servers) {
+  return eventually([&] {
+    asked.ask(Order::verify);
+    std::uint64_t by_others = 0;
+    for (const Tenant* server : servers) by_others += server == &asked ? 0 : server->resident();
+    return asked.resident() == kMostOfCard && by_others <= kCardPages - kMostOfCard + kSlackPages;
+  });
 }
 
 }  // namespace
@@ -61,13 +74,10 @@ TEST_CASE("tenants: idle servers yield to the one that is asked, and write a pag
     CHECK(eventually([&] { return server->ask(Order::free_pages) >= kCardPages; }));
     REQUIRE(server->ask(Order::take, kMostOfCard) == kMostOfCard);
   }
-  for (int round = 0; round < 4; ++round) {
-    for (Tenant* server : servers) server->ask(Order::verify);
+  // Each leaves at least ten pages to the others four times.
+  for (int round = 0; round < 5; ++round) {
+    for (Tenant* server : servers) REQUIRE(takes_over(*server, servers));
   }
-  CHECK(eventually([&] {
-    servers.back()->ask(Order::verify);
-    return servers.back()->resident() == kMostOfCard;
-  }));
   for (Tenant* server : servers) {
     const Outcome outcome = server->finish();
     INFO(outcome.report);
