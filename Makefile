@@ -6,7 +6,9 @@ CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
 VERSION := 0.1.0
 
 CXXFLAGS ?= -O2 -g1
-SANITIZE_FLAGS = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
+# ASan's checks compile faster as calls than inline.
+SANITIZE_FLAGS = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	--param=asan-instrumentation-with-call-threshold=0)
 INCLUDES = -I. $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_HOME)/include))
 DEFINES = -DFMT_HEADER_ONLY -DSPILLWAY_VERSION='"$(VERSION)"' $(if $(SANITIZE),-DSPILLWAY_CHECKED)
 COMPILE = $(CXX) -std=c++20 -Wall -Wextra -Wno-missing-field-initializers -Werror -fPIC -fvisibility=hidden -pthread \
@@ -19,17 +21,18 @@ ARCHITECTURES ?= $(shell $(NVCC) --list-gpu-arch | sed 's/compute_//' | sort -n)
 GENCODE = $(foreach a,$(ARCHITECTURES),-gencode arch=compute_$(a),code=sm_$(a)) \
 	-gencode arch=compute_$(lastword $(ARCHITECTURES)),code=compute_$(lastword $(ARCHITECTURES))
 
-# Each folder of the library is one unit. A file whose private names clash with a neighbour's, or
-# that needs flags of its own, is listed to go alone.
-COMPILED_ALONE := interpose/dlsym.cpp pager/scanner.cpp pager/scheduler.cpp support/settings_table.cpp
+# Each of these folders is one unit. A file whose private names clash with a neighbour's, that needs
+# flags of its own or that the tests do not link is listed to go alone.
+UNIT_FOLDERS := support policy pager interpose tools
+COMPILED_ALONE := interpose/dlsym.cpp pager/scanner.cpp pager/scheduler.cpp support/settings_table.cpp \
+	tools/main.cpp
 together = $(BUILD)/obj/together/$(1).o $(call objects,$(filter $(1)/%,$(COMPILED_ALONE)) $(2))
 SUPPORT_OBJECTS := $(call together,support)
 POLICY_OBJECTS := $(call together,policy)
 PAGER_OBJECTS := $(call together,pager,kernels/*.S)
 INTERPOSE_OBJECTS := $(call together,interpose,interpose/*.S)
-INSPECT_FOLDERS := $(addprefix tools/,output logs report live doctor)
-INSPECT_OBJECTS := $(INSPECT_FOLDERS:%=$(BUILD)/obj/%.o)
-TOOL_OBJECTS := $(call objects,tools/*.cpp) $(INSPECT_OBJECTS) $(BUILD)/obj/tools/reference.o
+COMMAND_OBJECTS := $(BUILD)/obj/together/tools.o $(BUILD)/obj/tools/inspect.o
+TOOL_OBJECTS := $(COMMAND_OBJECTS) $(BUILD)/obj/tools/main.o $(BUILD)/obj/tools/reference.o
 
 # What `make install` and the packages hold.
 PRODUCTS := $(addprefix $(BUILD)/,libspillway.so spillway libspillway-http.so)
@@ -50,10 +53,10 @@ $(BUILD)/obj/%.o: %.cpp
 COMPILE_TOGETHER = mkdir -p $(@D) && printf '\#include "%s"\n' $(wildcard $(filter %.cpp,$^)) >$(@:.o=.cc) && \
 	$(COMPILE) -MMD -MP -c $(@:.o=.cc) -o $@
 
-$(foreach folder,$(INSPECT_FOLDERS),$(eval $(BUILD)/obj/$(folder).o: $(wildcard $(folder)/*.cpp)))
-$(foreach folder,support policy pager interpose,$(eval \
+$(BUILD)/obj/tools/inspect.o: $(wildcard $(patsubst %,tools/%/*.cpp,output logs report live doctor))
+$(foreach folder,$(UNIT_FOLDERS),$(eval \
 	$(BUILD)/obj/together/$(folder).o: $(filter-out $(COMPILED_ALONE),$(wildcard $(folder)/*.cpp))))
-$(INSPECT_OBJECTS) $(foreach folder,support policy pager interpose,$(BUILD)/obj/together/$(folder).o):
+$(BUILD)/obj/tools/inspect.o $(UNIT_FOLDERS:%=$(BUILD)/obj/together/%.o):
 	$(COMPILE_TOGETHER) -Wno-subobject-linkage
 
 $(BUILD)/obj/tools/reference.o: $(wildcard tools/reference/*.cpp)

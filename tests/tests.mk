@@ -6,14 +6,17 @@ UNIT_TESTS := $(BUILD)/obj/tests/unit.o
 SINGLE_THREADED := $(patsubst %,tests/unit/%_test.cpp,cli code_image host_memory live_figures policy \
 	ranges recorded_traces replay settings shares units visible_devices)
 
-$(UNIT_TESTS) $(CATCH_MAIN): CXXFLAGS = -O0 -g1
+# It compiles about as fast as -O0 and runs faster. Under the sanitizers, -O1 compiles far slower.
+TEST_CXXFLAGS := -Og -g1
+
+$(UNIT_TESTS): CXXFLAGS = $(TEST_CXXFLAGS)
+$(CATCH_MAIN): CXXFLAGS = -O0 -g1
 $(CATCH_MAIN): SANITIZE_FLAGS =
 $(UNIT_TESTS): $(filter-out $(if $(filter thread,$(SANITIZE)),$(SINGLE_THREADED)),$(wildcard tests/unit/*.cpp))
 	$(COMPILE_TOGETHER)
 
 $(BUILD)/tests/unit: $(UNIT_TESTS) $(CATCH_MAIN) $(SUPPORT_OBJECTS) $(POLICY_OBJECTS) \
-		$(PAGER_OBJECTS) $(call objects,tools/model_machine.cpp tools/replay.cpp tools/trace_reader.cpp) \
-		$(INSPECT_OBJECTS) $(call objects,tools/child_process.cpp tools/run_*.cpp)
+		$(PAGER_OBJECTS) $(COMMAND_OBJECTS)
 	@mkdir -p $(@D)
 	$(LINK) $^ -o $@ $(CATCH_LIBS) -ldl
 
@@ -22,7 +25,7 @@ OLD_SIM := $(BUILD)/sim/old/libcuda.so.1
 SIM_NVML := $(BUILD)/sim/libnvidia-ml.so.1
 SIM_OBJECTS := $(BUILD)/obj/tests/sim.o $(call objects,tests/sim/gpu/*.cpp)
 
-$(BUILD)/obj/tests/sim.o: CXXFLAGS = -O0 -g1
+$(BUILD)/obj/tests/sim.o: CXXFLAGS = $(TEST_CXXFLAGS)
 $(BUILD)/obj/tests/sim.o: $(wildcard tests/sim/*.cpp)
 	$(COMPILE_TOGETHER)
 
@@ -115,8 +118,7 @@ gpu-tests: $(BUILD)/libspillway.so $(BUILD)/spillway $(TEST_AIDS) $(addprefix $(
 # Uses every core, unless the caller chose a number of jobs.
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-# Compiling a sanitized library takes longer than the tests spend in it, so it is not optimised.
-make_sanitized = CXXFLAGS='-O0 -g1' $(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/$(1) SANITIZE=$(2) \
+make_sanitized = CXXFLAGS='$(TEST_CXXFLAGS)' $(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/$(1) SANITIZE=$(2) \
 	FATBINS=$(FATBINS) CATCH_MAIN=$(CATCH_MAIN) DRIVER_TESTS=$(DRIVER_TESTS) \
 	sanitized-tests
 ASAN_AND_UBSAN := address,undefined
@@ -124,9 +126,9 @@ ASAN_AND_UBSAN := address,undefined
 asan-tests: sim-tests
 	+$(call make_sanitized,asan,$(ASAN_AND_UBSAN))
 
-# The commands that inspect have one thread, so ThreadSanitizer's build takes them as they are.
-tsan-tests: sim-tests
-	+$(call make_sanitized,tsan,thread) INSPECT_OBJECTS='$(INSPECT_OBJECTS)'
+# The commands have one thread, so ThreadSanitizer's build takes them as they are.
+tsan-tests: sim-tests $(COMMAND_OBJECTS)
+	+$(call make_sanitized,tsan,thread) COMMAND_OBJECTS='$(COMMAND_OBJECTS)'
 
 # The scripts' tests keep less than one core busy, so they run beside the sanitized builds.
 test: packages
