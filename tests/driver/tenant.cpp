@@ -2,8 +2,10 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <thread>
 
 #include "tests/driver/held_kernel.hpp"
@@ -153,6 +155,13 @@ Outcome Tenant::control(const std::string& command, const std::vector<std::strin
               {{"SPILLWAY_RUN_DIR", run_folder_}}};
   child.command.insert(child.command.end(), flags.begin(), flags.end());
   return run(child);
+}
+
+void Tenant::stop() const {
+  kill(pid(), SIGSTOP);
+  siginfo_t change{};
+  REQUIRE(waitid(P_PID, pid(), &change, WSTOPPED | WEXITED | WNOWAIT) == 0);
+  REQUIRE(change.si_code == CLD_STOPPED);
 }
 
 Outcome Tenant::end() {

@@ -46,6 +46,8 @@ class Tenant {
   // `spillway COMMAND PID FLAGS`.
   [[nodiscard]] Outcome control(const std::string& command,
                                 const std::vector<std::string>& flags = {}) const;
+  // Returns once every thread has obeyed SIGSTOP.
+  void stop() const;
 
   // It checks its data as it ends.
   Outcome end();

@@ -91,7 +91,7 @@ TEST_CASE("control: a stopped program does not later obey what it was too late f
   Tenant& tenant = card.add();
   tenant.ask(Order::take, 4);
   REQUIRE(tenant.resident() == 4);
-  kill(tenant.pid(), SIGSTOP);
+  tenant.stop();
   check_refused(tenant.control("suspend"), "it may be stopped");
   kill(tenant.pid(), SIGCONT);
   CHECK(tenant.control("resume").status == 0);

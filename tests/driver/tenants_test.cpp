@@ -279,7 +279,7 @@ TEST_CASE("tenants: a stopped holder of the turn holds up nobody, and goes on la
   keep_busy_with(stopped, kMostOfCard);
   keep_busy_with(other, kMostOfCard);
   REQUIRE(gets_on(stopped));
-  kill(stopped.pid(), SIGSTOP);
+  stopped.stop();
   CHECK(gets_on(other));
   kill(stopped.pid(), SIGCONT);
   CHECK(gets_on(stopped));

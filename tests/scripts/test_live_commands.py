@@ -48,6 +48,7 @@ class LiveTest(SimulatedTest):
         self.figure(paged, "in_bytes_per_second")
         self.figure(bare, "device_bytes")
         paged.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, paged.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         seen = self.processes()
         self.assertEqual(
             (seen[paged.pid]["state"], seen[bare.pid]["state"]), ("paged", "not paged")
