@@ -119,7 +119,7 @@ void Neighbours::keep_house(Clock::time_point now) {
     if (const int error = board_.open(identity.folders)) identity.warn_of_folder(error);
   }
   if (!control_) control_.emplace(identity.folders.front(), identity.file_stem);
-  control_->serve([&](const ControlRequest& request) { return obey(request, pagers_); });
+  control_->serve([&](const ControlRequest& request) { return answer(request, pagers_); });
 }
 
 void Neighbours::post(CUdevice device, Claim claim) {

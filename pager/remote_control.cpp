@@ -10,9 +10,11 @@ namespace {
 
 using Pagers = std::span<const std::unique_ptr<Pager>>;
 
-ControlReply refusal(std::string reason) {
-  return {ControlReply::Kind::refused, std::move(reason)};
+ControlAnswer refusal(std::string reason) {
+  return {{ControlReply::Kind::refused, std::move(reason)}};
 }
+
+ControlReply acceptance() { return {ControlReply::Kind::pending, "it has taken the command"}; }
 
 ControlReply progress_of(Pagers pagers) {
   Bytes excess = 0;
@@ -30,7 +32,7 @@ ControlReply progress_of(Pagers pagers) {
   return {ControlReply::Kind::done, format_bytes(resident) + " of its pages are on the GPU"};
 }
 
-ControlReply set_quotas(std::string_view lines, Pagers pagers) {
+ControlAnswer set_quotas(std::string_view lines, Pagers pagers) {
   Settings given;
   std::set<std::string_view> keys;
   for (const std::string_view line : split(lines, '\n')) {
@@ -52,25 +54,27 @@ ControlReply set_quotas(std::string_view lines, Pagers pagers) {
     std::string problem = pager->quotas().check(quota, pager->placer().room_below());
     if (!problem.empty()) return refusal(std::move(problem));
   }
-  for (std::size_t i = 0; i < pagers.size(); ++i) {
-    pagers[i]->quotas().change(quotas[i], keys.contains("guarantee"));
-  }
-  return progress_of(pagers);
+  return {acceptance(), [=, has_guarantee = keys.contains("guarantee")] {
+            for (std::size_t i = 0; i < pagers.size(); ++i) {
+              pagers[i]->quotas().change(quotas[i], has_guarantee);
+            }
+          }};
 }
 
-ControlReply set_suspended(bool suspended, Pagers pagers) {
+ControlAnswer set_suspended(bool suspended, Pagers pagers) {
   for (const auto& pager : pagers) {
     if (!suspended || !pager->is_ready()) continue;
     std::string problem = pager->quotas().check_suspension(pager->placer().room_below());
     if (!problem.empty()) return refusal(std::move(problem));
   }
-  for (const auto& pager : pagers) pager->share().set_suspended(suspended);
-  return suspended ? progress_of(pagers) : ControlReply{};
+  return {suspended ? acceptance() : ControlReply{}, [=] {
+            for (const auto& pager : pagers) pager->share().set_suspended(suspended);
+          }};
 }
 
 }  // namespace
 
-ControlReply obey(const ControlRequest& request, Pagers pagers) {
+ControlAnswer answer(const ControlRequest& request, Pagers pagers) {
   switch (request.kind) {
     case ControlRequest::Kind::set:
       return set_quotas(request.text, pagers);
@@ -79,7 +83,7 @@ ControlReply obey(const ControlRequest& request, Pagers pagers) {
     case ControlRequest::Kind::resume:
       return set_suspended(false, pagers);
     case ControlRequest::Kind::progress:
-      return progress_of(pagers);
+      return {progress_of(pagers)};
   }
   return refusal("it does not know this command");
 }

@@ -10,6 +10,6 @@
 namespace spillway {
 
 // Never waits for the GPU: the command asks again for as long as the reply is `pending`.
-ControlReply obey(const ControlRequest& request, std::span<const std::unique_ptr<Pager>> pagers);
+ControlAnswer answer(const ControlRequest& request, std::span<const std::unique_ptr<Pager>> pagers);
 
 }  // namespace spillway

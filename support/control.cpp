@@ -50,10 +50,16 @@ bool is_from_owner_or_root(const FileDescriptor& caller) {
          (peer.uid == 0 || peer.uid == ::geteuid());
 }
 
-// One who has given up, as on a stopped process, was told that nothing changed.
 bool is_waiting(const FileDescriptor& caller) {
   pollfd state{.fd = caller.get(), .events = POLLIN};
   return ::poll(&state, 1, kMillisecondsForRequest) == 1 && state.revents == POLLIN;
+}
+
+// Giving up makes a later reply fail, and one that has just come still counts.
+bool receive_reply(const FileDescriptor& socket, Packet& reply) {
+  FileDescriptor unwanted;
+  return receive_message(socket, reply, unwanted) ||
+         (::shutdown(socket.get(), SHUT_RD) == 0 && receive_message(socket, reply, unwanted));
 }
 
 }  // namespace
@@ -77,7 +83,7 @@ void ControlSocket::listen() {
   }
 }
 
-void ControlSocket::serve(const std::function<ControlReply(const ControlRequest&)>& answer) {
+void ControlSocket::serve(const std::function<ControlAnswer(const ControlRequest&)>& answer) {
   if (!listener_.is_intact() || ::access((folder_.path + "/" + name_).c_str(), F_OK) != 0) listen();
   for (int answered = 0; listener_.is_open() && answered < kMostAnswersAtOnce; ++answered) {
     const FileDescriptor caller = accept_from(listener_.descriptor());
@@ -88,9 +94,10 @@ void ControlSocket::serve(const std::function<ControlReply(const ControlRequest&
         !receive_message(caller, request, unwanted)) {
       continue;
     }
-    send_message(caller, Packet(request.version == kControlVersion
-                                    ? answer(request.as<ControlRequest>())
-                                    : ControlReply{ControlReply::Kind::refused, kOtherVersion}));
+    const auto [reply, act] = request.version == kControlVersion
+                                  ? answer(request.as<ControlRequest>())
+                                  : ControlAnswer{{ControlReply::Kind::refused, kOtherVersion}};
+    if (send_message(caller, Packet(reply))) act();
   }
 }
 
@@ -106,8 +113,7 @@ ControlReply send_control(const PublishedStatus& process, const ControlRequest& 
                                              : "it cannot be reached: " + error_text(errno));
   }
   Packet reply;
-  FileDescriptor unwanted;
-  if (!send_message(socket, Packet(request)) || !receive_message(socket, reply, unwanted)) {
+  if (!send_message(socket, Packet(request)) || !receive_reply(socket, reply)) {
     throw std::runtime_error("it does not answer; it may be stopped");
   }
   if (reply.version != kControlVersion) throw std::runtime_error(kOtherVersion);

@@ -30,6 +30,12 @@ struct ControlReply {
   std::string text;
 };
 
+// `act` runs only once the reply is with the caller, who may have given up on a stopped process.
+struct ControlAnswer {
+  ControlReply reply;
+  std::function<void()> act = [] {};
+};
+
 // Not thread-safe.
 class ControlSocket {
  public:
@@ -39,7 +45,7 @@ class ControlSocket {
   ~ControlSocket();
 
   // Listens, if it does not, and answers whoever is waiting: only this process's user, and root.
-  void serve(const std::function<ControlReply(const ControlRequest&)>& answer);
+  void serve(const std::function<ControlAnswer(const ControlRequest&)>& answer);
 
  private:
   void listen();
@@ -49,7 +55,7 @@ class ControlSocket {
   KeptFile listener_;
 };
 
-// Throws std::runtime_error with the reason if there is no answer.
+// Throws std::runtime_error with the reason if there is no answer. Then nothing has changed.
 ControlReply send_control(const PublishedStatus& process, const ControlRequest& request);
 
 }  // namespace spillway

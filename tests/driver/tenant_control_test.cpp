@@ -12,6 +12,15 @@ void check_refused(const Outcome& outcome, const std::string& reason) {
   CHECK_THAT(outcome.err, ContainsSubstring(reason));
 }
 
+Tenant& add_stopping_before_reply(SharedCard& card, int reply) {
+  Tenant& tenant = card.add(
+      {{"LD_PRELOAD", built("tests/libsignal_at_write.so") + ":" + built("libspillway.so")},
+       {"SPILLWAY_TEST_MESSAGE_SIGNAL", std::to_string(SIGSTOP) + ":" + std::to_string(reply)}});
+  tenant.ask(Order::take, 4);
+  REQUIRE(tenant.resident() == 4);
+  return tenant;
+}
+
 }  // namespace
 
 TEST_CASE("control: a busy program comes down to a new budget, and goes up again") {
@@ -96,4 +105,26 @@ TEST_CASE("control: a stopped program does not later obey what it was too late f
   kill(tenant.pid(), SIGCONT);
   CHECK(tenant.control("resume").status == 0);
   CHECK(tenant.finish().events("suspend") == 0);
+}
+
+TEST_CASE("control: a program that stops as it reads a command drops it", "[sim][plain]") {
+  SharedCard card;
+  Tenant& tenant = add_stopping_before_reply(card, 1);
+  SECTION("suspend") { check_refused(tenant.control("suspend"), "was not suspended: it does not"); }
+  SECTION("set") { check_refused(tenant.control("set", {"--vram", "4M"}), "is unchanged"); }
+  kill(tenant.pid(), SIGCONT);
+  CHECK(tenant.control("resume").status == 0);
+  const Outcome outcome = tenant.finish();
+  CHECK(outcome.events("suspend") + outcome.events("quota") == 0);
+}
+
+TEST_CASE("control: one that stops after it took a command is said to have it", "[sim][plain]") {
+  SharedCard card;
+  Tenant& tenant = add_stopping_before_reply(card, 2);
+  SECTION("suspend") { check_refused(tenant.control("suspend"), "stays held until"); }
+  SECTION("set") { check_refused(tenant.control("set", {"--vram", "4M"}), "has its new quota"); }
+  kill(tenant.pid(), SIGCONT);
+  CHECK(tenant.control("resume").status == 0);
+  const Outcome outcome = tenant.finish();
+  CHECK(outcome.events("suspend") + outcome.events("quota") == 1);
 }

@@ -27,6 +27,15 @@ ControlReply ask(const Target& target, const ControlRequest& request) {
   }
 }
 
+// It has taken the command, so a failure to answer leaves that pending.
+ControlReply await_end(const Target& target, auto deadline) {
+  for (;; std::this_thread::sleep_for(kBetweenQuestions)) {
+    ControlReply reply = ask(target, {Request::progress});
+    if (reply.kind == Reply::refused) return {Reply::pending, reply.text};
+    if (reply.kind == Reply::done || std::chrono::steady_clock::now() >= deadline) return reply;
+  }
+}
+
 // All are told before any is waited for, since one's work may be waiting for another's.
 std::vector<ControlReply> tell_all(const std::vector<Target>& targets,
                                    const ControlRequest& request, double timeout_seconds) {
@@ -36,10 +45,7 @@ std::vector<ControlReply> tell_all(const std::vector<Target>& targets,
   replies.reserve(targets.size());
   for (const Target& target : targets) replies.push_back(ask(target, request));
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    while (replies[i].kind == Reply::pending && std::chrono::steady_clock::now() < deadline) {
-      std::this_thread::sleep_for(kBetweenQuestions);
-      replies[i] = ask(targets[i], {Request::progress});
-    }
+    if (replies[i].kind == Reply::pending) replies[i] = await_end(targets[i], deadline);
   }
   return replies;
 }
@@ -104,12 +110,14 @@ int set_quota(const ControlOptions& options, const Settings& settings) {
 
 int suspend_program(const ControlOptions& options, const Settings& settings) {
   const std::vector<Target> targets = find_targets(options.pid, settings, Scope::processes);
-  const auto replies = tell_all(targets, {Request::suspend}, options.timeout_seconds);
+  auto replies = tell_all(targets, {Request::suspend}, options.timeout_seconds);
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    if (replies[i].kind == Reply::pending) ask(targets[i], {Request::resume});
+    if (replies[i].kind != Reply::pending) continue;
+    const bool goes_on = ask(targets[i], {Request::resume}).kind == Reply::done;
+    replies[i].text += goes_on ? ". It goes on" : ". It stays held until `spillway resume`";
   }
   return report(targets, replies,
-                {"is suspended", "was not suspended in time, and goes on", "was not suspended"},
+                {"is suspended", "was not suspended in time", "was not suspended"},
                 options.as_json);
 }
 
