@@ -3,7 +3,6 @@
 #include <cmath>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "policy/division.hpp"
 #include "policy/party.hpp"
@@ -85,17 +84,21 @@ void Claimant::follow_debt(const Observation& now) {
 }
 
 // A claim lags behind its frames, so under pressure a reading counts only while the others hold
-// still.
+// still. If they never do, the middle one of a while's readings stands.
 void Claimant::follow_capacity(std::span<const Claim> others, Bytes within_reach) {
   Bytes held = 0;
   for (const Claim& other : others) held += other.held;
   if (std::exchange(others_held_, held) != held) others_changed_at_ = now_;
   const bool came_or_went = std::exchange(others_, others.size()) != others.size();
-  if (phase_ == Phase::free || came_or_went || held == 0 ||
-      now_ - others_changed_at_ > kUntilSteady || now_ - capacity_read_at_ > kOldestCapacity) {
-    capacity_ = within_reach + held;
-    capacity_read_at_ = now_;
-  }
+  const bool is_exact = phase_ == Phase::free || came_or_went || held == 0 ||
+                        now_ - others_changed_at_ > kUntilSteady;
+  if (is_exact) readings_.clear();
+  readings_.push_back(within_reach + held);
+  if (!is_exact && now_ - capacity_read_at_ <= kOldestCapacity) return;
+  std::ranges::sort(readings_);
+  capacity_ = readings_[readings_.size() / 2];
+  capacity_read_at_ = now_;
+  readings_.clear();
 }
 
 // Time spent idle earns no credit.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "policy/claim.hpp"
 #include "policy/rhythm.hpp"
@@ -75,6 +76,7 @@ class Claimant {
 
   Bytes capacity_ = 0;
   double capacity_read_at_ = 0;
+  std::vector<Bytes> readings_;  // since then
   Bytes others_held_ = 0;
   std::size_t others_ = 0;
   double others_changed_at_ = 0;

@@ -324,6 +324,24 @@ TEST_CASE("shares: small processes and partners are never made to wait", "[plain
   CHECK(small_waits == 0);
 }
 
+TEST_CASE("shares: claims that lag do not move a share, and an unpaged neighbour does") {
+  Claimant server;
+  server.claim = idle(1, 5 * kGiB);
+  server.claim.pages = 15 * kGiB;
+  Claim other = busy(2, 15 * kGiB);
+  const auto share_after_round = [&](Bytes within_reach, Bytes posted) {
+    other.held = posted;
+    server.observe({.rhythm = {0.1, 1}, .link_rate = ModelledCard::kLink});
+    return std::lround(1.0 * server.decide({&other, 1}, within_reach, 0).allowance / kGiB);
+  };
+  const auto posted_in = [](int round) { return (14 + (round + 1) % 3) * kGiB; };
+  for (int round = 0; round < 40; ++round) {
+    CHECK(share_after_round(5 * kGiB, posted_in(round)) == 5);
+  }
+  for (int round = 0; round < 23; ++round) share_after_round(2 * kGiB, posted_in(round));
+  CHECK(share_after_round(2 * kGiB, posted_in(23)) == 2);
+}
+
 TEST_CASE("shares: memory that does not come is not awaited for long") {
   ModelledCard card(kCard);
   ModelledProcess& stopped = card.add(15 * kGiB);
