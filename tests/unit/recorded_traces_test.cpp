@@ -60,7 +60,7 @@ class Replayed {
 
 // The measured steps are those of docs/performance.md, on its link.
 double error_against_measured(const Recording& recording, int steps, double step_seconds) {
-  return std::abs(Replayed(recording, 42.6e9).seconds() / steps / step_seconds - 1);
+  return std::abs(Replayed(recording, 45.5e9).seconds() / steps / step_seconds - 1);
 }
 
 }  // namespace
@@ -101,11 +101,11 @@ TEST_CASE("recorded: with extents too, learned fetches little more than the opti
 TEST_CASE("recorded: a wait through a callback is not taken for the program's own time") {
   const Replayed fitting({kJax.name, 80 * kGiB, kJax.warm_from});
   CHECK(std::abs(fitting.seconds() / fitting.recorded_seconds() - 1) < 0.25);
-  CHECK(error_against_measured(kJax, 4, 0.411) < 0.1);
+  CHECK(error_against_measured(kJax, 4, 0.385) < 0.1);
 }
 
 TEST_CASE("recorded: with small pages, the predicted time is near the measured one", "[plain]") {
-  CHECK(error_against_measured(kExpandablePrefill, 2, 1.019) < 0.25);
+  CHECK(error_against_measured(kExpandablePrefill, 2, 0.935) < 0.25);
 }
 
 }  // namespace spillway::test
