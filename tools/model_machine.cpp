@@ -29,6 +29,17 @@ double after_current(const std::map<double, double>& stretches, double time) {
 
 double size_of(const PageState& page) { return static_cast<double>(page.bytes); }
 
+double share_on_host(const Residency& residency, std::span<const PageId> pages) {
+  double total = 0;
+  double on_host = 0;
+  for (const PageId id : pages) {
+    const PageState& page = residency.pages[id];
+    total += size_of(page);
+    if (page.tier == Tier::host) on_host += size_of(page);
+  }
+  return on_host / std::max(total, 1.0);
+}
+
 }  // namespace
 
 ModelMachine::Totals ModelMachine::Totals::operator-(const Totals& earlier) const {
@@ -139,20 +150,14 @@ void ModelMachine::map_on_host(PageId id) {
 }
 
 void ModelMachine::run(const Launch& launch, const Advice& advice) {
-  double total = 0;
-  double on_host = 0;
   Bytes fetched = 0;
-  for (const PageId id : launch.use.pages) {
-    const PageState& page = residency_.pages[id];
-    total += size_of(page);
-    if (page.tier == Tier::host) on_host += size_of(page);
-    fetched += residency_.note_use(id);
-  }
+  for (const PageId id : launch.use.pages) fetched += residency_.note_use(id);
   for (const PageId id : launch.written) notes_[id].changed = true;
 
   const double start = std::max(gpu_free_, now_);
-  const double host_share = on_host / std::max(total, 1.0);
-  const double in_place = host_share * launch.in_place_bytes;
+  const double host_share = share_on_host(residency_, launch.use.pages);
+  const double in_place =
+      std::max(host_share, share_on_host(residency_, launch.scattered)) * launch.in_place_bytes;
   gpu_free_ = start + std::max(launch.seconds, in_place / residency_.rates.link);
   kernels_.erase(kernels_.begin(), kernels_.upper_bound(now_));
   kernels_.emplace(gpu_free_, start);

@@ -17,9 +17,10 @@ class ModelMachine {
     Use use;
     std::vector<PageId> reached;
     std::vector<PageId> written;
+    std::vector<PageId> scattered;  // which it may read anywhere, whatever its use
     bool opaque = false;
     double seconds = 0;         // on the GPU, when resident
-    double in_place_bytes = 0;  // that cross the link if all of its use is on the host
+    double in_place_bytes = 0;  // that cross the link if all that it reads is on the host
   };
   struct Totals {
     double seconds = 0;

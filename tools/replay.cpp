@@ -108,7 +108,22 @@ class Walk {
         .opaque = reach.opaque != nullptr || leads_to_pointers || options_.overlap == Overlap::off};
     launch.use.drains = launch.opaque;
     launch.written = written_by(work, launch.use);
+    launch.scattered = scattered_by(work);
     return launch;
+  }
+
+  // Its use is only the pager's guess. One that is told a whole pool's size, as a gather is, may
+  // read anywhere in it.
+  [[nodiscard]] std::vector<PageId> scattered_by(const Work& work) const {
+    std::vector<PageId> pages;
+    for (const DeviceAddress pointer : work.pointers) {
+      const Region* region = table_.find(pointer);
+      if (region != nullptr && pointer == region->span.address &&
+          region->is_pool(options_.budget) && ArgumentSizes(work.integers).spans(region->used)) {
+        pages.insert(pages.end(), region->pages.begin(), region->pages.end());
+      }
+    }
+    return pages;
   }
 
   // A pointer that is written through changes all of the extent that it leads to.

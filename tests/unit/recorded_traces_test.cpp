@@ -39,8 +39,8 @@ class Replayed {
   [[nodiscard]] double least_fetched() const {
     return static_cast<double>(replay_.optimum(options_).fetched);
   }
-  [[nodiscard]] double seconds() const {
-    return replay_.run(PolicyKind::learned, options_).seconds;
+  [[nodiscard]] double seconds(PolicyKind policy = PolicyKind::learned) const {
+    return replay_.run(policy, options_).seconds;
   }
   [[nodiscard]] double recorded_seconds() const {
     return replay_.recorded_seconds(options_.first_counted);
@@ -106,6 +106,15 @@ TEST_CASE("recorded: a wait through a callback is not taken for the program's ow
 
 TEST_CASE("recorded: with small pages, the predicted time is near the measured one", "[plain]") {
   CHECK(error_against_measured(kExpandablePrefill, 2, 0.935) < 0.25);
+}
+
+TEST_CASE("recorded: a gather over a pool is charged for what is on the host", "[plain]") {
+  const Overlap overlap = GENERATE(Overlap::allocations, Overlap::extents);
+  const Replayed last_two_lookups({kArrays.name, kArrays.budget, 0.99885, overlap});
+  // As on the GPU, where the two policies take the same time.
+  const double ratio = last_two_lookups.seconds() / last_two_lookups.seconds(PolicyKind::first_fit);
+  CHECK(std::abs(ratio - 1) < 0.1);
+  CHECK(last_two_lookups.fetched(PolicyKind::learned) == 0);
 }
 
 }  // namespace spillway::test
