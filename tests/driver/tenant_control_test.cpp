@@ -21,6 +21,13 @@ Tenant& add_stopping_before_reply(SharedCard& card, int reply) {
   return tenant;
 }
 
+std::uint64_t commands_obeyed_once_continued(Tenant& tenant) {
+  kill(tenant.pid(), SIGCONT);
+  CHECK(tenant.control("resume").status == 0);
+  const Outcome outcome = tenant.finish();
+  return outcome.events("suspend") + outcome.events("quota");
+}
+
 }  // namespace
 
 TEST_CASE("control: a busy program comes down to a new budget, and goes up again") {
@@ -112,10 +119,7 @@ TEST_CASE("control: a program that stops as it reads a command drops it", "[sim]
   Tenant& tenant = add_stopping_before_reply(card, 1);
   SECTION("suspend") { check_refused(tenant.control("suspend"), "was not suspended: it does not"); }
   SECTION("set") { check_refused(tenant.control("set", {"--vram", "4M"}), "is unchanged"); }
-  kill(tenant.pid(), SIGCONT);
-  CHECK(tenant.control("resume").status == 0);
-  const Outcome outcome = tenant.finish();
-  CHECK(outcome.events("suspend") + outcome.events("quota") == 0);
+  CHECK(commands_obeyed_once_continued(tenant) == 0);
 }
 
 TEST_CASE("control: one that stops after it took a command is said to have it", "[sim][plain]") {
@@ -123,8 +127,5 @@ TEST_CASE("control: one that stops after it took a command is said to have it", 
   Tenant& tenant = add_stopping_before_reply(card, 2);
   SECTION("suspend") { check_refused(tenant.control("suspend"), "stays held until"); }
   SECTION("set") { check_refused(tenant.control("set", {"--vram", "4M"}), "has its new quota"); }
-  kill(tenant.pid(), SIGCONT);
-  CHECK(tenant.control("resume").status == 0);
-  const Outcome outcome = tenant.finish();
-  CHECK(outcome.events("suspend") + outcome.events("quota") == 1);
+  CHECK(commands_obeyed_once_continued(tenant) == 1);
 }
