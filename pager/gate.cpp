@@ -246,16 +246,7 @@ CUresult Gate::reach_everything(Lock& lock, const Work& work, const char* reason
 }
 
 void Gate::start_timing(const Work& work, const Use& use, std::uint64_t key, Flight& flight) {
-  Bytes total = 0;
-  Bytes on_host = 0;
-  for (const PageId id : use.pages) {
-    const PageState& page = state_.residency.pages[id];
-    total += page.bytes;
-    if (page.tier == Tier::host) on_host += page.bytes;
-  }
-  flight.timing = {
-      .key = key,
-      .host_share = static_cast<double>(on_host) / static_cast<double>(std::max<Bytes>(total, 1))};
+  flight.timing = {.key = key, .host_share = state_.residency.share_on_host(use.pages)};
   if (state_.flights.take_event(work.context, true, flight.started) == CUDA_SUCCESS) {
     state_.driver.event_record(flight.started, work.stream);
     flight.timed_from = Clock::now();

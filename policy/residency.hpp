@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "support/units.hpp"
@@ -119,6 +120,16 @@ struct Residency {
   [[nodiscard]] bool can_evict(const PageState& page) const {
     return page.tier == Tier::device && !page.demanded && can_move(page) &&
            host_bytes + page.bytes - page.saved_bytes <= host_limit + parking_room;
+  }
+
+  [[nodiscard]] double share_on_host(std::span<const PageId> among) const {
+    Bytes total = 0;
+    Bytes on_host = 0;
+    for (const PageId id : among) {
+      total += pages[id].bytes;
+      if (pages[id].tier == Tier::host) on_host += pages[id].bytes;
+    }
+    return static_cast<double>(on_host) / static_cast<double>(std::max<Bytes>(total, 1));
   }
 
   Bytes& bytes_on(Tier tier) { return tier == Tier::device ? device_bytes : host_bytes; }

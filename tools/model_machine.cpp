@@ -29,17 +29,6 @@ double after_current(const std::map<double, double>& stretches, double time) {
 
 double size_of(const PageState& page) { return static_cast<double>(page.bytes); }
 
-double share_on_host(const Residency& residency, std::span<const PageId> pages) {
-  double total = 0;
-  double on_host = 0;
-  for (const PageId id : pages) {
-    const PageState& page = residency.pages[id];
-    total += size_of(page);
-    if (page.tier == Tier::host) on_host += size_of(page);
-  }
-  return on_host / std::max(total, 1.0);
-}
-
 }  // namespace
 
 ModelMachine::Totals ModelMachine::Totals::operator-(const Totals& earlier) const {
@@ -155,9 +144,9 @@ void ModelMachine::run(const Launch& launch, const Advice& advice) {
   for (const PageId id : launch.written) notes_[id].changed = true;
 
   const double start = std::max(gpu_free_, now_);
-  const double host_share = share_on_host(residency_, launch.use.pages);
+  const double host_share = residency_.share_on_host(launch.use.pages);
   const double in_place =
-      std::max(host_share, share_on_host(residency_, launch.scattered)) * launch.in_place_bytes;
+      std::max(host_share, residency_.share_on_host(launch.scattered)) * launch.in_place_bytes;
   gpu_free_ = start + std::max(launch.seconds, in_place / residency_.rates.link);
   kernels_.erase(kernels_.begin(), kernels_.upper_bound(now_));
   kernels_.emplace(gpu_free_, start);
