@@ -24,6 +24,8 @@ constexpr auto kShortestLoggedWait = 2ms;
 // A page belongs to the working set for so many seconds of progress after its last use.
 constexpr double kWorkingSetSeconds = 5;
 constexpr Bytes kShareWorthGivingUp = 12;
+constexpr Bytes kShareOfLastFrames = 4;
+constexpr Bytes kLastFramesInAnOrder = 4;
 
 Bytes held_by(std::span<const Claim> claims) {
   Bytes held = 0;
@@ -283,8 +285,23 @@ Claim Share::decide(std::vector<Claim> others) {
   apply(has_context ? claimant_.decide(others_, state_.within_reach, state_.card.headroom)
                     : Grant{});
   if (!has_context) claimant_.claim.allowance = claimant_.claim.held;
+  finish_frames();
   prepare_to_yield();
   return claimant_.claim;
+}
+
+// One that has given up most of its pages will be asked for the rest. Frames made only then would
+// stall the wake of the process that asks.
+void Share::finish_frames() {
+  const bool was_finishing = std::exchange(finishing_frames_, false);
+  const Bytes pages = claimant_.claim.pages;
+  const bool has_most = state_.frames.held(Tier::host) >= pages - pages / kShareOfLastFrames;
+  if (others_.empty() || !state_.grant.pressed || !has_most) return;
+  // Counting takes a pass over the pages.
+  if (!scheduler_.can_make_frames() || (!was_finishing && surveyed_ != last_round_)) return;
+  const Bytes lacking = frame_lacking_for(state_, state_.residency.device_bytes);
+  finishing_frames_ = lacking != 0;
+  if (finishing_frames_) scheduler_.order_frames({lacking, kLastFramesInAnOrder});
 }
 
 // Making host frames holds up every process's moves, and nobody's kernels. So it is done in a turn,

@@ -66,6 +66,7 @@ class Share {
   void survey_pages(Clock::time_point now);
   bool follow_card(Lock& lock, bool others_changed);
   void apply(Grant grant);
+  void finish_frames();
   void prepare_to_yield();
 
   DeviceState& state_;
@@ -79,6 +80,7 @@ class Share {
   bool suspended_ = false;
   bool needs_turns_ = false;
   bool card_failed_ = false;
+  bool finishing_frames_ = false;
   int waiting_ = 0;
   Bytes coming_ = 0;
   Bytes cold_ = 0;

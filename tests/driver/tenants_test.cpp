@@ -1,7 +1,10 @@
 // Memory and time on a card that paged programs share.
 #include <csignal>
+#include <cstring>
+#include <fstream>
 #include <span>
 
+#include "policy/claim.hpp"
 #include "tests/driver/tenant.hpp"
 
 namespace {
@@ -42,6 +45,18 @@ bool takes_over(const Tenant& asked, std::span<Tenant* const> servers) {
     for (const Tenant* server : servers) by_others += server == &asked ? 0 : server->resident();
     return asked.resident() == kMostOfCard && by_others <= kCardPages - kMostOfCard + kSlackPages;
   });
+}
+
+// Of the process that has so many pages. While it runs, only the board tells.
+std::uint64_t host_frames(const SharedCard& card, std::uint64_t pages) {
+  constexpr std::size_t kSlotHeaderBytes = 16;
+  std::ifstream board(card.run_folder() + "/shares", std::ios::binary);
+  for (std::array<char, 256> slot{}; board.read(slot.data(), slot.size());) {
+    spillway::Claim claim;
+    std::memcpy(static_cast<void*>(&claim), &slot[kSlotHeaderBytes], sizeof claim);
+    if (claim.pages == pages * 2 * kMiB) return claim.host_held / (2 * kMiB);
+  }
+  return 0;
 }
 
 }  // namespace
@@ -86,6 +101,27 @@ TEST_CASE("tenants: idle servers yield to the one that is asked, and write a pag
     CHECK(outcome.lines_with("spillway:") == 1);
     CHECK(outcome.lines_with("is shared with other programs") == 1);
   }
+}
+
+TEST_CASE("tenants: one that gave up most of its pages makes host frames for the rest", "[alone]") {
+  constexpr std::uint64_t kPages = 40;
+  const std::uint64_t kept = GENERATE(7, 24);
+  SharedCard card;
+  Tenant& idle = card.add();
+  Tenant& busy = card.add();
+  card.shrink_to(2 * kCardPages);
+  REQUIRE(idle.ask(Order::take, kPages) == kPages);
+  idle.ask(Order::step);
+  keep_busy_with(busy, 2 * kCardPages - kept);
+  REQUIRE(eventually([&] { return is_near(idle.resident(), kept); }));
+
+  const std::uint64_t expected = kept < kPages / 4 ? kPages : kPages - kept - kSlackPages;
+  CHECK(eventually([&] { return host_frames(card, kPages) >= expected; }));
+  CHECK(gets_on(busy));
+  CHECK(is_near(idle.resident(), kept));
+  const bool made_all = idle.finish().summary("peak_host_bytes") >= kPages * 2 * kMiB;
+  CHECK(made_all == (expected == kPages));
+  busy.finish();
 }
 
 TEST_CASE("tenants: memory follows the weights, also when they change, and comes back", "[alone]") {
