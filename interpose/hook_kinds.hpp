@@ -101,14 +101,33 @@ struct Launch : WhenActive<Launch<Describe>> {
   }
 };
 
-// The driver checks the addresses in a graph's copies and memsets, so they have to be mapped.
-struct BuildsGraph : WhenActive<BuildsGraph> {
+template <auto Describe>
+struct LaunchesKernel : WhenActive<LaunchesKernel<Describe>> {
+  static CUresult run(Process& process, auto real, auto... arguments) {
+    SPILLWAY_TRY(Launch<Describe>::run(process, real, arguments...));
+    if (!process.services.captures.any()) return CUDA_SUCCESS;
+    const std::tuple all(arguments...);
+    CUstream stream = nullptr;
+    if constexpr ((std::is_same_v<decltype(arguments), CUstream> || ...)) {
+      stream = std::get<CUstream>(all);
+    } else {
+      stream = std::get<const CUlaunchConfig*>(all)->hStream;
+    }
+    graphs::kernel_launched(process, std::get<CUfunction>(all), real.resolve(stream));
+    return CUDA_SUCCESS;
+  }
+};
+
+// The driver checks the addresses in a graph's copies and memsets, so they have to be mapped. The
+// argument at `Index` holds or describes them.
+template <std::size_t Index>
+struct BuildsGraph : WhenActive<BuildsGraph<Index>> {
   static CUresult run(Process& process, auto real, auto... arguments) {
     return process.with_room(0, [&] {
       const Bypassing bypassing(process.services.bypass);
       describe::Call call(process, !bypassing);
       call.work.runs = false;
-      call.work.unknown_reach = UnknownReach::graph;
+      graphs::describe_part(call, std::get<Index>(std::tuple(arguments...)));
       return pass_gate(call, real, arguments...);
     });
   }
@@ -117,18 +136,22 @@ struct BuildsGraph : WhenActive<BuildsGraph> {
 struct InstantiatesGraph : WhenActive<InstantiatesGraph> {
   static CUresult run(Process& process, auto real, CUgraphExec* executable, CUgraph graph,
                       auto... rest) {
-    SPILLWAY_TRY(BuildsGraph::run(process, real, executable, graph, rest...));
+    SPILLWAY_TRY(BuildsGraph<1>::run(process, real, executable, graph, rest...));
     graphs::instantiated(process, *executable, graph);
     return CUDA_SUCCESS;
   }
 };
 
-struct UpdatesGraph : WhenActive<UpdatesGraph> {
-  static CUresult run(Process& process, auto real, CUgraphExec executable, CUgraph graph,
-                      auto... rest) {
-    SPILLWAY_TRY(BuildsGraph::run(process, real, executable, graph, rest...));
-    graphs::updated(process, executable, graph);
-    return CUDA_SUCCESS;
+template <typename Kind>
+struct ChangesGraph : WhenActive<ChangesGraph<Kind>> {
+  static CUresult run(Process& process, auto real, CUgraphExec executable, auto... rest) {
+    if constexpr (((std::is_same_v<decltype(rest), CUgraph> ||
+                    std::is_same_v<decltype(rest), CUgraphNodeParams*>) ||
+                   ...)) {
+      graphs::await_cut_launches(process, executable);
+    }
+    const CUresult answer = Kind::run(process, real, executable, rest...);
+    return graphs::follow({process, executable, answer}, rest...);
   }
 };
 

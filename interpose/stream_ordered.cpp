@@ -8,14 +8,6 @@
 namespace spillway::stream_ordered {
 namespace {
 
-// Also if the driver refuses to say, as it will then refuse the call.
-bool is_capturing(const Process& process, CUstream stream) {
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  return process.services.captures.any() &&
-         (process.driver.stream_is_capturing(stream, &status) != CUDA_SUCCESS ||
-          status != CU_STREAM_CAPTURE_STATUS_NONE);
-}
-
 // Negative for a bad stream.
 CUdevice device_of_stream(const Process& process, CUstream stream) {
   CUcontext context = nullptr;
@@ -27,7 +19,7 @@ CUdevice device_of_stream(const Process& process, CUstream stream) {
 CUresult allocate_in(Process& process, CUmemoryPool pool, CUstream stream, CUdeviceptr* address,
                      Bytes bytes, const std::function<CUresult()>& call) {
   if (address == nullptr || bytes == 0) return call();
-  const bool for_graph = is_capturing(process, stream);
+  const bool for_graph = process.is_capturing(stream);
   if (Pager* pager = for_graph ? nullptr : process.owner_of(pool)) {
     DeviceAddress allocated = 0;
     SPILLWAY_TRY(pager->allocating(
@@ -56,7 +48,7 @@ CUresult allocate_in(Process& process, CUmemoryPool pool, CUstream stream, CUdev
 CUresult allocate(Process& process, Real<PFN_cuMemAllocAsync_v11020> real, CUdeviceptr* address,
                   size_t bytes, CUstream stream) {
   CUmemoryPool pool = nullptr;
-  if (!is_capturing(process, real.resolve(stream))) {
+  if (!process.is_capturing(real.resolve(stream))) {
     process.driver.device_get_mem_pool(&pool, device_of_stream(process, real.resolve(stream)));
   }
   return allocate_in(process, pool, real.resolve(stream), address, bytes,
@@ -75,7 +67,7 @@ CUresult free(Process& process, Real<PFN_cuMemFreeAsync_v11020> real, CUdevicept
   if (pager == nullptr)
     return unpaged::release(process, address, [&] { return real(address, stream); });
   // A graph can free only what a graph allocated.
-  if (is_capturing(process, real.resolve(stream))) return CUDA_ERROR_INVALID_VALUE;
+  if (process.is_capturing(real.resolve(stream))) return CUDA_ERROR_INVALID_VALUE;
   const std::optional<Allocation> allocation = pager->allocator().withdraw(address);
   if (!allocation) return CUDA_ERROR_INVALID_VALUE;
   // Beforehand, since another thread may be given the block the moment it is free.

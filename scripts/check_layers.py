@@ -34,6 +34,7 @@ LAYERS = (
     "interpose/base",
     "interpose/adapters",
     "interpose",
+    "interpose/graphs",
     "tools/base",
     "tools/output",
     "tools/http",

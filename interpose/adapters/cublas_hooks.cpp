@@ -96,9 +96,11 @@ Binding binding_for(Row& row, const void* caller) {
   return binding;
 }
 
-bool is_paging() {
+// A captured kernel may run long after the job has ceased to fit.
+bool wants_operands() {
   const Process* process = active_process();
-  return process != nullptr && process->services.bypass.watchers != 0;
+  return process != nullptr &&
+         (process->services.bypass.watchers != 0 || process->services.captures.any());
 }
 
 template <typename... Arguments>
@@ -107,7 +109,7 @@ template <typename... Arguments>
   constexpr int kNotInitialised = 1;  // a cublasStatus_t
   const auto real = reinterpret_cast<int (*)(Arguments...)>(binding.function);
   if (real == nullptr) return kNotInitialised;
-  if (binding.is_inner || !is_paging()) return real(arguments...);
+  if (binding.is_inner || !wants_operands()) return real(arguments...);
   Call call{{}, binding.get_layout_attribute, binding.get_product_attribute};
   describe(call, arguments...);
   const Operands* outer =

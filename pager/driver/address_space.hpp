@@ -20,6 +20,7 @@ struct Span {
 
   [[nodiscard]] DeviceAddress end() const { return address + bytes; }
   [[nodiscard]] bool contains(DeviceAddress other) const { return other - address < bytes; }
+  bool operator==(const Span&) const = default;
 };
 
 // In a map by address, the last entry that starts at or before this one. Null if there is none.

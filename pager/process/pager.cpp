@@ -226,6 +226,29 @@ void Pager::note_uploaded_pointers(std::span<const DeviceAddress> pointers, Span
   }
 }
 
+double Pager::link_seconds_beyond_budget(std::span<const DeviceAddress> addresses) {
+  const std::lock_guard lock(state_.mutex);
+  const Residency& residency = state_.residency;
+  if (residency.all_will_fit()) return 0;
+  const Bytes budget = residency.expected_budget();
+  Bytes bytes = 0;
+  for (auto first = addresses.begin(); first != addresses.end();) {
+    auto end = std::next(first);
+    if (const Region* region = state_.table.find(*first)) {
+      end = std::lower_bound(end, addresses.end(), region->span.end());
+      const Bytes stretch = *std::prev(end) - *first + card().page_bytes;
+      bytes += std::min(region->paged_bytes, region->is_arena(budget) ? stretch : kUnlimited);
+    }
+    first = end;
+  }
+  return static_cast<double>(minus_or_zero(bytes, budget)) / residency.rates.link;
+}
+
+bool Pager::has_stored_pages() {
+  const std::lock_guard lock(state_.mutex);
+  return state_.lower_tier->recount().stored != 0;
+}
+
 void Pager::note_texture(DeviceAddress address) {
   const std::lock_guard lock(state_.mutex);
   scanner_.note_pointers({&address, 1}, nullptr);

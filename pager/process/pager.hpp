@@ -53,6 +53,11 @@ class Pager {
   // Comes before a stream is destroyed or captured. A capture can spread to all streams.
   void end_open_batches(CUstream stream, bool of_all_streams);
 
+  // How long the link takes for what the budget cannot hold of the allocations behind these sorted
+  // addresses. An arena counts from the first address in it to the page of the last.
+  [[nodiscard]] double link_seconds_beyond_budget(std::span<const DeviceAddress> addresses);
+  [[nodiscard]] bool has_stored_pages();
+
   void note_uploaded_pointers(std::span<const DeviceAddress> pointers, Span upload);
   // Any kernel may sample a texture, so all reach the memory behind it from now on.
   void note_texture(DeviceAddress address);

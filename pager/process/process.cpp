@@ -126,6 +126,12 @@ void Process::add_unpaged(std::uint64_t key, const UnpagedAccount::Entry& entry)
   if (Pager* pager = pager_for(entry.device)) pager->follow_budget();
 }
 
+bool Process::is_capturing(CUstream stream) const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return services.captures.any() && (driver.stream_is_capturing(stream, &status) != CUDA_SUCCESS ||
+                                     status != CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
 void Process::find_pointers(std::span<const std::byte> bytes, std::size_t step,
                             std::vector<DeviceAddress>& pointers) const {
   for (const auto& pager : pagers_) {
@@ -146,7 +152,7 @@ void Process::find_pointers(std::span<const std::byte> bytes, std::size_t step,
 
 CUresult Process::end_context(const std::function<CUresult(CUcontext&)>& call) {
   CUcontext ended = nullptr;
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   // The system takes everything back sooner than unmapping page by page would.
   if (exiting_) return call(ended);
   for (const auto& pager : pagers_) pager->pause();
@@ -159,6 +165,9 @@ CUresult Process::end_context(const std::function<CUresult(CUcontext&)>& call) {
     services.captures.end_if([&](const StreamKey& origin) { return origin.context == ended; });
   }
   for (const auto& pager : pagers_) pager->resume(ended);
+  // This waits for launches of graphs, which must be free to pass the gate.
+  lock.unlock();
+  if (ended != nullptr) graphs.forget(ended);
   return result;
 }
 

@@ -52,6 +52,9 @@ class Process {
   void add_variable(const Variable& variable);
   void add_unpaged(std::uint64_t key, const UnpagedAccount::Entry& entry);
 
+  // Also if the driver refuses to say, as it will then refuse the call.
+  [[nodiscard]] bool is_capturing(CUstream stream) const;
+
   // Appends the paged addresses that start at multiples of `step` in `bytes`. The step is 1 or 8.
   void find_pointers(std::span<const std::byte> bytes, std::size_t step,
                      std::vector<DeviceAddress>& pointers) const;

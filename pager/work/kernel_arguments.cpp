@@ -48,6 +48,15 @@ KernelArguments::Launch KernelArguments::read(CUfunction function, void** parame
   return {layout.kernel, layout.known};
 }
 
+std::vector<std::size_t> KernelArguments::offsets(CUfunction function) {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::size_t> offsets;
+  if (const auto known = layouts_.find(function); known != layouts_.end()) {
+    for (const Parameter& parameter : known->second.parameters) offsets.push_back(parameter.offset);
+  }
+  return offsets;
+}
+
 // A launch takes a CUfunction or a CUkernel, and only the matching query knows it.
 KernelArguments::Layout KernelArguments::query(CUfunction function) const {
   for (const bool as_kernel : {false, true}) {

@@ -27,6 +27,9 @@ class KernelArguments {
 
   Launch read(CUfunction function, void** parameters, void** extra, std::vector<std::byte>& bytes);
 
+  // Of each argument, for a function that has been read.
+  std::vector<std::size_t> offsets(CUfunction function);
+
   // For other work that is to count as a kernel. The log gets its name, if it has one.
   std::shared_ptr<Kernel> new_kernel(const char* name, CodeOrigin& origin);
 

@@ -45,6 +45,13 @@ namespace spillway {
   X(mem_get_address_range, cuMemGetAddressRange_v2)                   \
   X(pointer_get_attribute, cuPointerGetAttribute)                     \
   X(memcpy_async, cuMemcpyAsync)                                      \
+  X(memcpy_3d_async, cuMemcpy3DAsync_v2)                              \
+  X(memset_rows_8_async, cuMemsetD2D8Async)                           \
+  X(memset_rows_16_async, cuMemsetD2D16Async)                         \
+  X(memset_rows_32_async, cuMemsetD2D32Async)                         \
+  X(memset_8_async, cuMemsetD8Async)                                  \
+  X(memset_16_async, cuMemsetD16Async)                                \
+  X(memset_32_async, cuMemsetD32Async)                                \
   X(stream_create_with_priority, cuStreamCreateWithPriority)          \
   X(stream_destroy, cuStreamDestroy_v2)                               \
   X(stream_synchronize, cuStreamSynchronize)                          \
@@ -52,6 +59,8 @@ namespace spillway {
   X(stream_get_ctx, cuStreamGetCtx)                                   \
   X(stream_get_id, cuStreamGetId)                                     \
   X(stream_is_capturing, cuStreamIsCapturing)                         \
+  X(stream_get_capture_info, cuStreamGetCaptureInfo_v3)               \
+  X(stream_wait_event, cuStreamWaitEvent)                             \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode)         \
   X(event_create, cuEventCreate)                                      \
   X(event_destroy, cuEventDestroy_v2)                                 \
@@ -59,10 +68,17 @@ namespace spillway {
   X(event_query, cuEventQuery)                                        \
   X(event_synchronize, cuEventSynchronize)                            \
   X(graph_get_nodes, cuGraphGetNodes)                                 \
+  X(graph_get_edges, cuGraphGetEdges_v2)                              \
+  X(graph_exec_get_flags, cuGraphExecGetFlags)                        \
+  X(graph_kernel_node_get_attribute, cuGraphKernelNodeGetAttribute)   \
   X(graph_node_get_type, cuGraphNodeGetType)                          \
   X(graph_kernel_node_get_params, cuGraphKernelNodeGetParams_v2)      \
   X(graph_memcpy_node_get_params, cuGraphMemcpyNodeGetParams)         \
   X(graph_memset_node_get_params, cuGraphMemsetNodeGetParams)         \
+  X(graph_host_node_get_params, cuGraphHostNodeGetParams)             \
+  X(graph_record_node_get_event, cuGraphEventRecordNodeGetEvent)      \
+  X(graph_wait_node_get_event, cuGraphEventWaitNodeGetEvent)          \
+  X(graph_upload, cuGraphUpload)                                      \
   X(graph_child_graph_node_get_graph, cuGraphChildGraphNodeGetGraph)  \
   X(module_load_data, cuModuleLoadData)                               \
   X(module_unload, cuModuleUnload)                                    \
@@ -74,6 +90,10 @@ namespace spillway {
   X(kernel_get_param_info, cuKernelGetParamInfo)                      \
   X(func_get_name, cuFuncGetName)                                     \
   X(kernel_get_name, cuKernelGetName)                                 \
+  X(func_get_attribute, cuFuncGetAttribute)                           \
+  X(kernel_get_attribute, cuKernelGetAttribute)                       \
+  X(launch_host_func, cuLaunchHostFunc)                               \
+  X(launch_kernel_ex, cuLaunchKernelEx)                               \
   X(launch_kernel, cuLaunchKernel)
 
 struct Driver {

@@ -44,6 +44,7 @@ namespace spillway::inspect {
   X(stack, "")                  \
   X(module, "")                 \
   X(opaque, "")                 \
+  X(graph, "")                  \
   X(code, "")                   \
   X(write_ahead, "address")     \
   X(timeout, "")                \

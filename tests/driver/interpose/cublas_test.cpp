@@ -1,5 +1,6 @@
 // A kernel that cuBLAS launches reaches the call's operands, however the program found the
 // function.
+#include "tests/driver/harness/graphs.hpp"
 #include "tests/driver/harness/known_code.hpp"
 #include "tests/driver/harness/sweep.hpp"
 #include "tests/loading/cublas_stand_in.hpp"
@@ -133,6 +134,29 @@ TEST_CASE("cuBLAS 11 is left alone, so that its kernels reach everything", "[sim
   check_all(children, [](const Outcome& outcome) {
     CHECK(reach_of_kernel(outcome, "mix_strided") ==
           std::vector<std::string>{"driver: unknown code"});
+  });
+}
+
+PROGRAM(capture_products) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  const Blas blas(gpu, stream, "linked", 13);
+  Arrays arrays = pressure(gpu, stream);
+  CUgraph products = captured_graph(stream, [&] {
+    for (std::size_t i = 1; i < arrays.each.size(); ++i)
+      blas.lt(arrays.each[i], arrays.each[i - 1]);
+  });
+  CUgraph clone = nullptr;
+  MUST(cuGraphClone(&clone, products));
+  MUST(cuGraphDestroy(products));
+  MUST(cuGraphLaunch(instantiated(clone), stream));
+  arrays.verify(stream);
+}
+
+TEST_CASE("cut graphs: a captured product keeps its operands", "[sim][plain]") {
+  check(tight(capture_products), [](const Outcome& outcome) {
+    CHECK(outcome.all("graph").at(0).texts.at("reason") == "cut");
+    CHECK(reach_of_kernel(outcome, "mix_strided") == std::vector<std::string>{"driver"});
   });
 }
 

@@ -1,4 +1,5 @@
 // Work that can reach parked pages gets them back first, or an error.
+#include "tests/driver/harness/graph_nodes.hpp"
 #include "tests/driver/harness/graphs.hpp"
 #include "tests/driver/harness/held_kernel.hpp"
 #include "tests/driver/harness/injection.hpp"
@@ -47,8 +48,13 @@ PROGRAM(reach_more_than_fits) {
   const Gpu gpu;
   CUstream stream = new_stream();
   Array first = page_of(gpu, samples::Kind::noise);
-  CUgraphExec graph =
-      captured(stream, [&] { gpu.launch("step_words", stream, first.address, first.words(), 5U); });
+  // Unknown kernels in parallel branches keep the graph whole.
+  Chain branches;
+  branches.step(first);
+  StepNode idle(first);
+  idle.words = 0;
+  MUST(cuGraphAddKernelNode(&branches.last, branches.graph, nullptr, 0, &idle.parameters));
+  CUgraphExec graph = instantiated(branches.graph);
   Arrays arrays = pages_of(gpu, kBeyondRam, samples::Kind::noise, kTouchedBytes);
   EXPECT_EQUAL(cuGraphLaunch(graph, stream), CUDA_ERROR_OUT_OF_MEMORY);
 
@@ -63,7 +69,7 @@ PROGRAM(reach_more_than_fits) {
   // With less allocated, the same graph brings back all that is left.
   free_all_but(arrays, 7);
   MUST(cuGraphLaunch(graph, stream));
-  first.expect_step(5);
+  first.expect_step(StepNode::kSalt);
   first.verify(stream);
   arrays.verify();
 }
@@ -75,6 +81,28 @@ TEST_CASE("tiers: a launch that reaches more than fits is refused, and loses not
     CHECK(outcome.events("no_room") == 2);
     CHECK(outcome.lines_with("(graph)") == 1);
   });
+}
+
+PROGRAM(launch_a_graph_beyond_ram) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  Arrays arrays = pages_of(gpu, kBeyondRam, samples::Kind::noise, kTouchedBytes);
+  Chain chain;
+  for (const Array& array : arrays.each) chain.step(array);
+  const auto copy = copy_between(arrays.each[0], arrays.each[1]);
+  chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
+  CUgraphExec graph = instantiated(chain.graph);
+  for (int round = 0; round < 2; ++round) {
+    MUST(cuGraphLaunch(graph, stream));
+    for (Array& array : arrays.each) array.expect_step(StepNode::kSalt);
+    arrays.each[0].expected = arrays.each[1].expected;
+  }
+  arrays.verify(stream);
+}
+
+TEST_CASE("tiers: a graph that can be cut may use more than fits") {
+  const ScratchFolder folder;
+  check_all(in_disk_modes(tight(launch_a_graph_beyond_ram), folder), used_the_disk);
 }
 
 PROGRAM(bypass_the_gate_while_stored) {

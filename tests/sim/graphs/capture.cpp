@@ -34,6 +34,7 @@ void begin_capture(CUstream handle, unsigned mode) {
   require(!stream->capture, CUDA_ERROR_ILLEGAL_STATE);
   stream->capture = std::make_shared<Capture>();
   stream->capture->mode = static_cast<CUstreamCaptureMode>(mode);
+  stream->capture->graph = new_graph({});
   stream->capture->streams.emplace_back(stream);
   the<Captures>().open.emplace_back(stream->capture);
 }
@@ -54,7 +55,7 @@ void end_capture(CUstream handle, CUgraph* graph) {
   std::erase_if(the<Captures>().open, [&](const auto& open) { return open.lock() == capture; });
   output(graph) = nullptr;
   require(!capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-  *graph = new_graph(std::exchange(capture->nodes, {}));
+  *graph = capture->graph;
 }
 
 void capture_status(CUstream handle, CUstreamCaptureStatus* status) {
@@ -64,6 +65,19 @@ void capture_status(CUstream handle, CUstreamCaptureStatus* status) {
   if (!stream->capture) return;
   *status = stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                          : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
+void capture_info(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
+                  const CUgraphNode** last, const CUgraphEdgeData** edges, std::size_t* count) {
+  static constexpr CUgraphEdgeData kFullDependency{};
+  capture_status(handle, status);
+  if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
+  const Capture& capture = *stream_of(handle)->capture;
+  if (id != nullptr) *id = reinterpret_cast<cuuint64_t>(capture.graph);
+  if (graph != nullptr) *graph = capture.graph;
+  if (last != nullptr) *last = &capture.last;
+  if (edges != nullptr) *edges = &kFullDependency;
+  if (count != nullptr) *count = capture.last != nullptr ? 1 : 0;
 }
 
 // No graphics API is simulated, so the stream's work goes on running at once.
@@ -119,6 +133,7 @@ SIM_PTSZ("cuStreamBeginCaptureToCig", "", 13010, begin_graphics_capture)
 SIM_PTSZ("cuStreamEndCaptureToCig", "", 13010, end_graphics_capture)
 SIM_PTSZ("cuStreamEndCapture", "", 10000, end_capture)
 SIM_PTSZ("cuStreamIsCapturing", "", 10000, capture_status)
+SIM_PTSZ("cuStreamGetCaptureInfo", "_v3", 12030, capture_info)
 SIM_ENTRY("cuThreadExchangeStreamCaptureMode", "", 10010, init, exchange_mode)
 
 }  // namespace sim

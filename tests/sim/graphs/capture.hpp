@@ -10,7 +10,8 @@ struct Capture {
   std::thread::id thread = std::this_thread::get_id();
   std::vector<std::weak_ptr<Stream>> streams;  // the first began it; empty once it has ended
   bool invalidated = false;
-  std::vector<Node> nodes;
+  CUgraph graph = nullptr;  // one chain, whichever streams join
+  CUgraphNode last = nullptr;
 };
 
 void join_capture(const std::shared_ptr<Stream>& stream, const std::shared_ptr<Capture>& capture);

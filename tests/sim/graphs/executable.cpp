@@ -10,6 +10,8 @@ namespace {
 struct Executable {
   std::vector<CUgraphNode> origins;  // by which the program names the nodes
   std::vector<Node> nodes;
+  cuuint64_t flags = 0;
+  Milestones last_launch;
 };
 using Executables = HandleTable<CUgraphExec, Executable, CUDA_ERROR_INVALID_VALUE>;
 
@@ -24,10 +26,19 @@ void instantiate(CUgraphExec* handle, CUgraph graph) {
   *handle = the<Executables>().add(std::make_shared<Executable>(executable_from(graph)));
 }
 
+void instantiate_with_flags(CUgraphExec* handle, CUgraph graph, cuuint64_t flags) {
+  instantiate(handle, graph);
+  the<Executables>().at(*handle)->flags = flags;
+}
+
+void executable_flags(CUgraphExec handle, cuuint64_t* flags) {
+  output(flags) = the<Executables>().at(handle)->flags;
+}
+
 void destroy_executable(CUgraphExec handle) { the<Executables>().remove(handle); }
 
 void upload_graph(CUgraphExec handle, CUstream stream) {
-  require(the<Executables>().at(handle) && stream_of(stream));
+  submit(stream_of(stream), nullptr, the<Executables>().at(handle)->last_launch);
 }
 
 void launch_graph(CUgraphExec handle, CUstream stream_handle) {
@@ -35,7 +46,17 @@ void launch_graph(CUgraphExec handle, CUstream stream_handle) {
   const auto stream = stream_of(stream_handle);
   refuse_if_capturing(*stream);
   commit_graph_memory(executable->nodes);
-  submit(stream, [nodes = executable->nodes] { run_in_order(nodes); });
+  for (const Node& node : executable->nodes) {
+    if (node.type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
+      await_event(stream_handle, std::get<CUevent>(node.description));
+  }
+  submit(
+      stream, [nodes = executable->nodes] { run_graph(nodes); }, executable->last_launch);
+  for (const Node& node : executable->nodes) {
+    if (node.type == CU_GRAPH_NODE_TYPE_EVENT_RECORD)
+      record_event(std::get<CUevent>(node.description), stream_handle);
+  }
+  executable->last_launch = {{stream, stream->submitted}};
 }
 
 CUgraphExecUpdateResult compare(const std::vector<Node>& old, const std::vector<Node>& changed) {
@@ -51,7 +72,14 @@ void update_v1(CUgraphExec handle, CUgraph graph, CUgraphNode* culprit,
   std::vector<Node> changed = executable_from(graph).nodes;
   output(culprit) = nullptr;
   output(result) = compare(executable->nodes, changed);
+  for (std::size_t i = 0; i < changed.size() && *result == CU_GRAPH_EXEC_UPDATE_SUCCESS; ++i) {
+    if (changed[i].operands_on_host == executable->nodes[i].operands_on_host) continue;
+    *culprit = node_handles(graph)[i];
+    *result = CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
+  }
   require(*result == CU_GRAPH_EXEC_UPDATE_SUCCESS, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+  for (std::size_t i = 0; i < changed.size(); ++i)
+    changed[i].enabled = executable->nodes[i].enabled;
   executable->nodes = std::move(changed);
 }
 
@@ -60,13 +88,23 @@ void update(CUgraphExec handle, CUgraph graph, CUgraphExecUpdateResultInfo* info
   update_v1(handle, graph, &info->errorNode, &info->result);
 }
 
+Node& node_in(CUgraphExec handle, CUgraphNode origin) {
+  Executable& executable = *the<Executables>().at(handle);
+  const auto found = std::ranges::find(executable.origins, origin);
+  require(found != executable.origins.end());
+  return executable.nodes[found - executable.origins.begin()];
+}
+
 template <auto kMake, typename Given>
 void update_node(CUgraphExec handle, CUgraphNode origin, Given given) {
-  auto& [origins, nodes] = *the<Executables>().at(handle);
-  const std::size_t index = std::ranges::find(origins, origin) - origins.begin();
+  Node& node = node_in(handle, origin);
   Node changed = kMake(given);
-  require(index < nodes.size() && nodes[index].type == changed.type);
-  nodes[index] = std::move(changed);
+  require(changed.operands_on_host == node.operands_on_host);
+  set_parameters(node, std::move(changed));
+}
+
+void enable_node(CUgraphExec handle, CUgraphNode origin, unsigned is_enabled) {
+  node_in(handle, origin).enabled = is_enabled != 0;
 }
 
 template <typename Parameters>
@@ -76,7 +114,9 @@ constexpr auto kUpdateKernel = update_node<kernel_node_from<Parameters>, const P
 
 SIM_ENTRY("cuGraphInstantiate", "", 10000, context, instantiate)
 SIM_ENTRY("cuGraphInstantiate", "_v2", 11000, context, instantiate)
-SIM_ENTRY("cuGraphInstantiateWithFlags", "", 11040, context, instantiate)
+SIM_ENTRY("cuGraphInstantiateWithFlags", "", 11040, context, instantiate_with_flags)
+SIM_ENTRY("cuGraphExecGetFlags", "", 12000, init, executable_flags)
+SIM_ENTRY("cuGraphNodeSetEnabled", "", 11060, init, enable_node)
 SIM_PTSZ("cuGraphInstantiateWithParams", "", 12000, instantiate)
 SIM_PTSZ("cuGraphUpload", "", 11010, upload_graph)
 SIM_PTSZ("cuGraphLaunch", "", 10000, launch_graph)
@@ -91,6 +131,12 @@ SIM_ENTRY("cuGraphExecMemcpyNodeSetParams", "", 10020, init,
           (update_node<copy_node, const CUDA_MEMCPY3D*>))
 SIM_ENTRY("cuGraphExecMemsetNodeSetParams", "", 10020, init,
           (update_node<memset_node, const CUDA_MEMSET_NODE_PARAMS*>))
+SIM_ENTRY("cuGraphExecHostNodeSetParams", "", 10020, init,
+          (update_node<host_node, const CUDA_HOST_NODE_PARAMS*>))
+SIM_ENTRY("cuGraphExecEventRecordNodeSetEvent", "", 11010, init,
+          (update_node<event_node<CU_GRAPH_NODE_TYPE_EVENT_RECORD>, CUevent>))
+SIM_ENTRY("cuGraphExecEventWaitNodeSetEvent", "", 11010, init,
+          (update_node<event_node<CU_GRAPH_NODE_TYPE_WAIT_EVENT>, CUevent>))
 SIM_ENTRY("cuGraphExecChildGraphNodeSetParams", "", 11010, init, (update_node<child_node, CUgraph>))
 
 }  // namespace sim

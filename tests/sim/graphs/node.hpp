@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <variant>
 #include <vector>
@@ -26,8 +27,13 @@ struct Node {
   CUgraphNodeType type;
   Work work;
   std::variant<std::monostate, std::shared_ptr<KernelCall>, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS,
-               CUgraph, std::shared_ptr<GraphAllocation>>
+               CUgraph, std::shared_ptr<GraphAllocation>, CUDA_HOST_NODE_PARAMS, CUevent>
       description;
+  std::map<CUlaunchAttributeID, CUlaunchAttributeValue> attributes;
+  std::vector<std::size_t> after;  // the earlier nodes of its graph that it depends on
+  bool enabled = true;
+  // Where the operands of its copies lay when it was made. An executable cannot change that.
+  std::vector<bool> operands_on_host;
 };
 
 struct Context;
@@ -36,11 +42,14 @@ struct Context;
 Node kernel_node(const CUDA_KERNEL_NODE_PARAMS& parameters, Context& context);
 Node copy_node(const CUDA_MEMCPY3D* copy);
 Node memset_node(const CUDA_MEMSET_NODE_PARAMS* parameters);
+Node host_node(const CUDA_HOST_NODE_PARAMS* parameters);
 
-inline void run_in_order(const std::vector<Node>& nodes) {
-  for (const Node& node : nodes) {
-    if (node.work) node.work();
-  }
-}
+// An event node does no work of its own. Its event is awaited before the whole launch, or recorded
+// after it.
+void await_event(CUstream stream, CUevent event);
+void record_event(CUevent event, CUstream stream);
+
+// In a random order that the edges allow. A process always draws the same orders.
+void run_graph(const std::vector<Node>& nodes);
 
 }  // namespace sim

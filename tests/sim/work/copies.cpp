@@ -192,7 +192,12 @@ Node copy_node(const CUDA_MEMCPY3D* copy) {
   const Box box = box_of(copy);
   require(box.width > 0 && box.height > 0 && box.depth > 0);
   for (const Side& side : {box.to, box.from}) is_pageable(box, side);
-  return {CU_GRAPH_NODE_TYPE_MEMCPY, [box] { box.copy(); }, *copy};
+  Node node{CU_GRAPH_NODE_TYPE_MEMCPY, [box] { box.copy(); }, *copy};
+  for (const Side& side : {box.to, box.from}) {
+    const Region* region = region_at(side.address);
+    node.operands_on_host.push_back(region == nullptr || region->location == kHost);
+  }
+  return node;
 }
 
 SIM_PTDS("cuMemcpyHtoA", "_v2", 3020, copy_to_array)

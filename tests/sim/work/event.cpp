@@ -28,15 +28,6 @@ void create_event(CUevent* handle, unsigned flags) {
 
 void destroy_event(CUevent handle) { the<Events>().remove(handle); }
 
-void record_event(CUevent handle, CUstream stream_handle) {
-  const auto event = the<Events>().at(handle);
-  const auto stream = stream_of(stream_handle);
-  require(event->context == stream->context, CUDA_ERROR_INVALID_HANDLE);
-  const auto time = std::make_shared<Instant>();
-  submit(stream, [time] { *time = std::chrono::steady_clock::now(); });
-  *event = {event->context, event->timed, {{stream, stream->submitted}}, time, stream->capture};
-}
-
 void record_context(CUcontext context_handle, CUevent handle) {
   const Context& context = context_or_current(context_handle);
   const auto event = the<Events>().at(handle);
@@ -75,7 +66,18 @@ void elapsed_time(float* milliseconds, CUevent start_handle, CUevent end_handle)
       std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
 }
 
-void wait_event(CUstream stream_handle, CUevent handle) {
+}  // namespace
+
+void record_event(CUevent handle, CUstream stream_handle) {
+  const auto event = the<Events>().at(handle);
+  const auto stream = stream_of(stream_handle);
+  require(event->context == stream->context, CUDA_ERROR_INVALID_HANDLE);
+  const auto time = std::make_shared<Instant>();
+  submit(stream, [time] { *time = std::chrono::steady_clock::now(); });
+  *event = {event->context, event->timed, {{stream, stream->submitted}}, time, stream->capture};
+}
+
+void await_event(CUstream stream_handle, CUevent handle) {
   const auto event = the<Events>().at(handle);
   const auto stream = stream_of(stream_handle);
   if (event->capture) return join_capture(stream, event->capture);
@@ -86,9 +88,8 @@ void wait_event(CUstream stream_handle, CUevent handle) {
   submit(stream, nullptr, event->milestones);
 }
 
-}  // namespace
-
 SIM_ENTRY("cuEventCreate", "", 2000, context, create_event)
+SIM_ENTRY("cuEventDestroy", "", 2000, init, destroy_event)
 SIM_ENTRY("cuEventDestroy", "_v2", 4000, init, destroy_event)
 SIM_PTSZ("cuEventRecord", "", 2000, record_event)
 SIM_PTSZ("cuEventRecordWithFlags", "", 11010, record_event)
@@ -97,6 +98,6 @@ SIM_ENTRY("cuEventQuery", "", 2000, init, query_event)
 SIM_ENTRY("cuEventSynchronize", "", 2000, init, synchronize_event)
 SIM_ENTRY("cuEventElapsedTime", "", 2000, init, elapsed_time)
 SIM_ENTRY("cuEventElapsedTime", "_v2", 12080, init, elapsed_time)
-SIM_PTSZ("cuStreamWaitEvent", "", 3020, wait_event)
+SIM_PTSZ("cuStreamWaitEvent", "", 3020, await_event)
 
 }  // namespace sim

@@ -82,8 +82,8 @@ void launch_configured(const CUlaunchConfig* config, CUfunction function, void**
 }
 
 void launch_host_function(CUstream stream, CUhostFn function, void* data) {
-  require(function != nullptr);
-  submit(stream_of(stream), Node{CU_GRAPH_NODE_TYPE_HOST, [=] { function(data); }});
+  const CUDA_HOST_NODE_PARAMS parameters{function, data};
+  submit(stream_of(stream), host_node(&parameters));
 }
 
 void add_callback(CUstream stream, CUstreamCallback callback, void* data) {
@@ -93,6 +93,12 @@ void add_callback(CUstream stream, CUstreamCallback callback, void* data) {
 }
 
 }  // namespace
+
+Node host_node(const CUDA_HOST_NODE_PARAMS* parameters) {
+  const CUDA_HOST_NODE_PARAMS call = output(parameters);
+  require(call.fn != nullptr);
+  return {CU_GRAPH_NODE_TYPE_HOST, [call] { call.fn(call.userData); }, call};
+}
 
 Node kernel_node(const CUDA_KERNEL_NODE_PARAMS& parameters, Context& context) {
   const Twin& twin = launchable(
@@ -108,6 +114,7 @@ Node kernel_node(const CUDA_KERNEL_NODE_PARAMS& parameters, Context& context) {
   }
   call->parameters.kernelParams = call->pointers.data();
   call->parameters.extra = nullptr;
+  call->parameters.ctx = context.handle;
   const auto run = [&twin, &context, call] {
     if (may_run(context, call->arguments)) twin.run(twin, call->arguments.data());
   };

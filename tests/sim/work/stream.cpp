@@ -2,6 +2,7 @@
 
 #include "tests/sim/core/entry.hpp"
 #include "tests/sim/graphs/capture.hpp"
+#include "tests/sim/graphs/graph.hpp"
 #include "tests/sim/memory/pools.hpp"
 
 namespace sim {
@@ -103,7 +104,8 @@ std::shared_ptr<Stream> stream_of(CUstream handle) {
 
 void submit(const std::shared_ptr<Stream>& stream, Node node) {
   submit(stream, node.work);
-  if (stream->capture) stream->capture->nodes.push_back(std::move(node));
+  if (stream->capture)
+    stream->capture->last = append_to_chain(stream->capture->graph, std::move(node));
 }
 
 void submit(const std::shared_ptr<Stream>& stream, Work work, Milestones after) {
