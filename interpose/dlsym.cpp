@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include "interpose/adapters/cublas_hooks.hpp"
+#include "interpose/adapters/xla_allocator.hpp"
 #include "interpose/base/entry_points.hpp"
 #include "interpose/base/loaded_libraries.hpp"
 #include "interpose/c_library.hpp"
@@ -99,6 +100,10 @@ extern "C" Dlsym spillway_route_dlsym(void* handle, const char* name) noexcept {
   if (is_nvml_name(name)) return find_nvml_symbol;
   if (peer_devices::may_be_hooked(name) && peer_devices::is_hooked(name)) {
     return peer_devices::find_symbol;
+  }
+  if (handle != RTLD_DEFAULT && has_prefix(name, adapters::xla::kApiGetter) &&
+      has_prefix(adapters::xla::kApiGetter, name)) {
+    return adapters::xla::find_api_getter;
   }
   // Only the C library can search the caller's own scope.
   if (is_cublas_name(name) && (handle != RTLD_DEFAULT || real_dlsym(RTLD_NEXT, name) != nullptr)) {

@@ -93,7 +93,10 @@ $(BUILD)/tests/libclient%.so: tests/loading/cublas_client.cpp $(BUILD)/tests/lib
 	$(LINK_STAND_IN)
 $(BUILD)/tests/libcode_holder.so: tests/loading/code_holder.cpp $(FATBINS)/tests/driver/kernels.fatbin
 	$(LINK_STAND_IN) -Wa,-I$(FATBINS)
-$(BUILD)/tests/driver: | $(patsubst %,$(BUILD)/tests/lib%.so,client11 client12 client13 code_holder)
+$(BUILD)/tests/xla_cuda_plugin.so: tests/loading/pjrt_plugin.cpp interpose/adapters/pjrt_abi.hpp
+	$(LINK_STAND_IN)
+$(BUILD)/tests/driver: | $(patsubst %,$(BUILD)/tests/lib%.so,client11 client12 client13 code_holder) \
+	$(BUILD)/tests/xla_cuda_plugin.so
 
 $(BUILD)/tests/libchain%.so: tests/loading/chain.cpp
 	@mkdir -p $(@D)

@@ -6,6 +6,8 @@
 
 namespace spillway::adapters {
 
-inline bool is_xla(const CodeSource& source) { return source.library() == "xla_cuda_plugin.so"; }
+inline constexpr std::string_view kXlaPlugin = "xla_cuda_plugin.so";
+
+inline bool is_xla(const CodeSource& source) { return source.library() == kXlaPlugin; }
 
 }  // namespace spillway::adapters

@@ -180,6 +180,7 @@ void Pools::trim_to_thresholds() {
   std::vector<Allocation> taken;
   bool over = false;
   for (auto& [handle, pool] : pools_) {
+    if (ignores_thresholds_ && !pool.destroyed) continue;
     take_reached(pool, pool.threshold, taken);
     over = over || (!pool.idle.empty() && pool.reserved > pool.threshold);
   }

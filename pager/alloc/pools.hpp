@@ -40,6 +40,8 @@ class Pools {
   void trim(CUmemoryPool pool, Bytes keep);
   // As the driver does whenever the program synchronises.
   void trim_to_thresholds();
+  // From now on idle blocks go only when their room is needed, or at a trim.
+  void ignore_thresholds() { ignores_thresholds_ = true; }
   // Waits for every free, and releases what is idle. False if nothing was.
   bool release_idle();
   void forget(CUcontext ended);
@@ -78,6 +80,7 @@ class Pools {
   mutable Mutex mutex_{LockRank::pools};
   std::map<CUmemoryPool, Pool> pools_;  // under null, other memory that is freed on a stream
   std::map<CUcontext, std::vector<CUevent>> spare_events_;
+  std::atomic<bool> ignores_thresholds_ = false;
   std::atomic<bool> over_threshold_ = false;
 };
 

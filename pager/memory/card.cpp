@@ -68,10 +68,11 @@ Card::Card(Hardware hardware, const Settings& settings, Bytes host_limit)
   spare_host = std::min(2 * page_bytes, round_down(host_limit / 4, kGranule));
   disk_bytes = disk_limit(settings);
 
+  const Bytes all_tiers = expected_budget + host_limit - spare_host +
+                          minus_or_zero(disk_bytes, spare_disk() + 2 * page_bytes);
+  largest_size = std::min(quota.limit.value_or(all_tiers), all_tiers);
   if (settings.size.kind == Size::Kind::max) {
-    const Bytes all_tiers = expected_budget + host_limit - spare_host +
-                            minus_or_zero(disk_bytes, spare_disk() + 2 * page_bytes);
-    told_size = std::min(quota.limit.value_or(all_tiers), all_tiers);
+    told_size = largest_size;
   } else {
     told_size = settings.size.of(total);
     if (!told_size && quota.vram) told_size = std::min(*quota.vram, total);

@@ -40,6 +40,7 @@ struct Card : Hardware {
   Bytes headroom = 0;
   Quota quota;                     // at the start
   std::optional<Bytes> told_size;  // empty if the program sees the real card
+  Bytes largest_size = 0;          // what all tiers can hold, within the limit
   Bytes page_bytes = 0;
   Bytes spare_host = 0;  // kept from allocations, so that a move is possible when all is full
   Bytes disk_bytes = 0;

@@ -158,8 +158,6 @@ WORKLOADS = (
         budget_gib=6,
         modules=("jax",),
         takes_steps=False,
-        # JAX takes three quarters of the card that it is told of.
-        environment={"SPILLWAY_SIZE": "24G"},
         used_gib=13,
     ),
     Workload(
@@ -222,7 +220,6 @@ WORKLOADS = (
         budget_gib=8,
         modules=("jax", "flax", "optax"),
         peer=Peer("--offload"),
-        environment={"SPILLWAY_SIZE": "24G"},
         used_gib=16.4,
     ),
     # GPU tests whose right result is also a speed.

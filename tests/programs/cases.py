@@ -70,6 +70,19 @@ def on_layers(name: str, program: str, mode: str, must_move: bool = True) -> Cas
     )
 
 
+def on_jax(name: str, program: str, budget_mib: int, **settings: str) -> Case:
+    return Case(
+        name,
+        program,
+        modules=("jax",),
+        budget_mib=budget_mib,
+        variables={"JAX_PLATFORMS": "cuda"},
+        # Otherwise the bare run takes three quarters of the real card from the other cases.
+        bare_variables={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+        settings=settings,
+    )
+
+
 LARGEST_CARD = {"SPILLWAY_SIZE": "max"}
 ONE_RANK_ON_LOOPBACK = (
     "--nnodes=1",
@@ -113,15 +126,14 @@ CASES = (
         variables={"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_DEBUG": "WARN"},
     ),
     Case("torch.multiprocessing shares a tensor", "torch_shared_tensor.py", paged_processes=2),
-    Case(
-        "JAX",
-        "jax_layers.py",
-        modules=("jax",),
-        budget_mib=192,
-        variables={"JAX_PLATFORMS": "cuda"},
-        # Otherwise the bare run takes three quarters of the real card from the other cases.
-        bare_variables={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
-        settings={"SPILLWAY_SIZE": "1G"},
+    on_jax("JAX", "jax_layers.py", 192),
+    on_jax("JAX trains with lax.scan", "jax_scan.py", 384),
+    on_jax(
+        "JAX trains with lax.scan in its own arena",
+        "jax_scan.py",
+        384,
+        XLA_PYTHON_CLIENT_ALLOCATOR="bfc",
+        SPILLWAY_SIZE="3G",
     ),
     Case("the gate sees every launch that CUPTI sees", "launch_count.py", counts_launches=True),
     Case("Triton kernel", "triton_kernel.py", modules=("torch", "triton")),

@@ -1,4 +1,4 @@
-"""Layers whose weights are over twice the budget, in the one pool that JAX maps for itself.
+"""Layers whose weights are over twice the budget, and over the size that JAX is told.
 
 The numbers are small integers, so every algorithm that XLA's autotuner may pick is exact.
 """
