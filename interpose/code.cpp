@@ -22,7 +22,9 @@ CodeOrigin& origin_of(Process& process, const void* image, const void* caller) {
   const adapters::CodeSource source{name_of_library_at(process, image),
                                     name_of_library_at(process, caller)};
   if (source.library().empty()) return process.services.origins.named("(unknown)");
-  return process.services.origins.named(source.library(), adapters::keeps_to_arguments(source));
+  const std::optional<Adapter> adapter = adapters::adapter_for(source);
+  return process.services.origins.named(source.library(),
+                                        adapter && process.services.adapters.activate(*adapter));
 }
 
 // A file could hold anyone's code.

@@ -60,7 +60,8 @@ void kernel(Call& call, CUfunction function, unsigned grid_x, unsigned grid_y, u
   // At every offset, since a packed struct need not align its pointers.
   process.find_pointers(work.arguments, 1, work.pointers);
   const Overlap overlap = process.services.settings.overlap;
-  if (adapters::t_operands != nullptr && overlap == Overlap::automatic) {
+  if (adapters::t_operands != nullptr && overlap == Overlap::automatic &&
+      process.services.adapters.activate(Adapter::cublas_operands)) {
     add_operands(call, *adapters::t_operands);
   } else {
     process.foreign.find(work.arguments, work.unpaged);

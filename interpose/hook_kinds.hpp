@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "interpose/adapters/pytorch_allocator.hpp"
 #include "interpose/base/entry_points.hpp"
 #include "interpose/base/runtime.hpp"
 #include "interpose/code.hpp"
@@ -23,7 +24,7 @@ namespace spillway {
 struct Initialise {
   static CUresult call(auto real, unsigned flags) {
     SPILLWAY_TRY(real(flags));
-    return start_once();
+    return start_once(adapters::pytorch::is_allocating);
   }
 };
 
@@ -92,12 +93,14 @@ template <auto Describe>
 struct Launch : WhenActive<Launch<Describe>> {
   static CUresult run(Process& process, auto real, auto... arguments) {
     process.services.bypass.launches.fetch_add(1, std::memory_order_relaxed);
-    return process.with_room(0, [&] {
+    const CUresult result = process.with_room(0, [&] {
       if (const Bypassing bypassing{process.services.bypass}) return real(arguments...);
       describe::Call call(process, true);
       describe_with(Describe, call, arguments...);
       return pass_gate(call, real, arguments...);
     });
+    LaunchCounts::note_launch();
+    return result;
   }
 };
 
@@ -123,6 +126,7 @@ struct LaunchesKernel : WhenActive<LaunchesKernel<Describe>> {
 template <std::size_t Index>
 struct BuildsGraph : WhenActive<BuildsGraph<Index>> {
   static CUresult run(Process& process, auto real, auto... arguments) {
+    for (const auto& pager : process.pagers()) pager->keep_tensors_for_graph();
     return process.with_room(0, [&] {
       const Bypassing bypassing(process.services.bypass);
       describe::Call call(process, !bypassing);

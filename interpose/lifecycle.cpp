@@ -84,7 +84,10 @@ CUresult enable_peer_access(Process& process, Real<PFN_cuCtxEnablePeerAccess_v40
 
 CUresult begin_capture(Process& process, CUstream stream, const std::function<CUresult()>& call) {
   const auto announced = process.services.captures.announce();
-  for (const auto& pager : process.pagers()) pager->end_open_batches(stream, true);
+  for (const auto& pager : process.pagers()) {
+    pager->end_open_batches(stream, true);
+    pager->keep_tensors_for_graph();
+  }
   return process.services.captures.begin({current_context(process.driver), stream}, call);
 }
 

@@ -17,6 +17,13 @@ bench-programs sim-tests: $(BUILD)/demo/live_allocations $(BUILD)/demo/kernels.f
 $(BUILD)/demo/live_allocations: $(BUILD)/obj/scripts/scaling/live_allocations.o | $(SIM)
 	$(LINK_TO_DRIVER)
 
+# LLAMA_CPP is the prefix of a llama.cpp that was built with CUDA, as shared libraries.
+bench-programs: $(if $(LLAMA_CPP),$(BUILD)/demo/llama_steps)
+$(BUILD)/demo/llama_steps: scripts/llama/llama_steps.cpp
+	@mkdir -p $(@D)
+	$(COMPILE) -isystem $(LLAMA_CPP)/include $< -o $@ -L$(LLAMA_CPP)/lib -lllama -lggml -lggml-base \
+		-Wl,--allow-shlib-undefined,-rpath,$(abspath $(LLAMA_CPP)/lib)
+
 bench-inspect: all $(BUILD)/demo/allocation_cost $(BUILD)/demo/kernels.fatbin
 	$(PYTHON) scripts/bench_inspect.py --build $(BUILD) $(BENCH_FLAGS)
 
@@ -63,7 +70,7 @@ $(LINT_VENV)/installed: scripts/lint-requirements.txt
 	@touch $@
 
 # clang-tidy takes the same units as the compiler, since their files are known not to clash. The
-# files that are in none of them go by folder.
+# files that are in none of them go by folder, but for the one that needs llama.cpp's headers.
 TIDY_UNITS := $(UNIT_FOLDERS) launch inspect unit driver sim
 $(foreach folder,$(UNIT_FOLDERS),$(eval \
 	tidy_$(folder) := $(filter-out $(COMPILED_ALONE),$(call sources_in,$(folder)))))
@@ -72,7 +79,7 @@ tidy_inspect := $(INSPECT_SOURCES)
 tidy_unit := $(UNIT_SOURCES)
 tidy_driver := $(DRIVER_SOURCES)
 tidy_sim := $(SIM_SOURCES)
-in_no_unit = $(filter-out $(foreach unit,$(TIDY_UNITS),$(tidy_$(unit))),$(filter %.cpp,$(1)))
+in_no_unit = $(filter-out scripts/llama/% $(foreach unit,$(TIDY_UNITS),$(tidy_$(unit))),$(filter %.cpp,$(1)))
 tidy_sources = $(or $(tidy_$(1)),$(call in_no_unit,$(wildcard $(1:rest/%=%)/*.cpp)))
 tidy_units_of = $(foreach unit,$(TIDY_UNITS),$(if $(filter $(tidy_$(unit)),$(1)),$(unit))) \
 	$(patsubst %/,rest/%,$(sort $(dir $(call in_no_unit,$(1)))))

@@ -95,8 +95,11 @@ $(BUILD)/tests/libcode_holder.so: tests/loading/code_holder.cpp $(FATBINS)/tests
 	$(LINK_STAND_IN) -Wa,-I$(FATBINS)
 $(BUILD)/tests/xla_cuda_plugin.so: tests/loading/pjrt_plugin.cpp interpose/adapters/pjrt_abi.hpp
 	$(LINK_STAND_IN)
-$(BUILD)/tests/driver: | $(patsubst %,$(BUILD)/tests/lib%.so,client11 client12 client13 code_holder) \
-	$(BUILD)/tests/xla_cuda_plugin.so
+$(BUILD)/tests/libc10_cuda.so: $(BUILD)/tests/libc10.so
+$(patsubst %,$(BUILD)/tests/lib%.so,c10 c10_cuda ggml-base): $(BUILD)/tests/lib%.so: tests/loading/frameworks.cpp
+	$(filter-out -Wl%,$(LINK_STAND_IN)) -DLIBRARY_$(subst -,_,$*) -Wl,-soname,$(@F),-rpath,'$$ORIGIN'
+$(BUILD)/tests/driver: | $(BUILD)/tests/xla_cuda_plugin.so \
+	$(patsubst %,$(BUILD)/tests/lib%.so,client11 client12 client13 code_holder c10_cuda ggml-base)
 
 $(BUILD)/tests/libchain%.so: tests/loading/chain.cpp
 	@mkdir -p $(@D)

@@ -7,8 +7,12 @@
 
 namespace spillway::adapters {
 
-bool keeps_to_arguments(const CodeSource& source) {
-  return is_pytorch(source) || is_cudnn(source) || is_ggml(source) || is_xla(source);
+std::optional<Adapter> adapter_for(const CodeSource& source) {
+  if (is_pytorch(source)) return Adapter::pytorch_kernels;
+  if (is_cudnn(source)) return Adapter::cudnn_kernels;
+  if (is_ggml(source)) return Adapter::ggml_kernels;
+  if (is_xla(source)) return Adapter::xla_kernels;
+  return std::nullopt;
 }
 
 }  // namespace spillway::adapters

@@ -1,7 +1,10 @@
 // What an adapter is told about GPU code that the program loads.
 #pragma once
 
+#include <optional>
 #include <string_view>
+
+#include "support/settings/adapter_names.hpp"
 
 namespace spillway::adapters {
 
@@ -13,9 +16,9 @@ struct CodeSource {
   [[nodiscard]] std::string_view library() const { return holder.empty() ? loader : holder; }
 };
 
-// Whether some adapter knows that the code's kernels reach only the allocations that their
+// The adapter, if any, that knows that the code's kernels reach only the allocations that their
 // arguments point into, or else get a table of pointers as an argument from their first launches
 // on.
-bool keeps_to_arguments(const CodeSource& source);
+std::optional<Adapter> adapter_for(const CodeSource& source);
 
 }  // namespace spillway::adapters

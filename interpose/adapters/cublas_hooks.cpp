@@ -4,8 +4,6 @@
 // that was linked against that very version binds to it, and a process without cuBLAS finds none.
 #include "interpose/adapters/cublas_hooks.hpp"
 
-#include <dlfcn.h>
-
 #include <atomic>
 #include <cstring>
 #include <new>
@@ -14,6 +12,7 @@
 #include "interpose/adapters/cublas_lt.hpp"
 #include "interpose/base/entry_points.hpp"
 #include "interpose/base/loaded_libraries.hpp"
+#include "interpose/base/next_function.hpp"
 #include "interpose/base/runtime.hpp"
 
 namespace spillway::adapters::cublas {
@@ -38,37 +37,6 @@ struct Row {
   std::atomic<const Binding*> found = nullptr;   // by dlsym
 };
 
-// The library stays loaded from then on. Null for the program itself, whose scope begins with us.
-void* keep_loaded(const char* path) {
-  return path == nullptr || *path == 0 ? nullptr : dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-}
-
-void* find_in(void* library, const char* symbol, const char* version) {
-  void* function = library != nullptr ? real_dlvsym(library, symbol, version) : nullptr;
-  // The miss is ours, and not for the program to find.
-  if (function == nullptr) dlerror();  // NOLINT(concurrency-mt-unsafe): per thread in glibc
-  return function;
-}
-
-// As the loader would have: the global scope, then the caller's own. After a tail call the caller
-// is some other library, and any copy has to do.
-void* find_real(const Row& row, const char* caller) {
-  const auto find_through = [&](const char* path) {
-    void* library = keep_loaded(path);
-    void* function = find_in(library, row.symbol, row.version);
-    if (library != nullptr) dlclose(library);
-    return function;
-  };
-  void* function = find_in(RTLD_NEXT, row.symbol, row.version);
-  if (function == nullptr) function = find_through(caller);
-  for (int index = 0; function == nullptr; ++index) {
-    const char* path = library_named("cublas", index);
-    if (path == nullptr) break;
-    function = find_through(path);
-  }
-  return function;
-}
-
 Binding bind(const Row& row, void* function) {
   void* library = keep_loaded(library_holding(function));
   const auto getter = [&](const char* name) {
@@ -83,7 +51,7 @@ Binding binding_for(Row& row, const void* caller) {
     if (known->caller == caller) return *known;
   }
   const char* path = library_holding(caller);
-  void* function = find_real(row, path);
+  void* function = find_next(row.symbol, row.version, path, "cublas");
   if (function == nullptr) return {};
   Binding binding = bind(row, function);
   binding.caller = caller;

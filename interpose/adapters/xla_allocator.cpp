@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "interpose/adapters/pjrt_abi.hpp"
+#include "interpose/adapters/pytorch_allocator.hpp"
 #include "interpose/adapters/xla.hpp"
 #include "interpose/base/entry_points.hpp"
 #include "interpose/base/loaded_libraries.hpp"
@@ -70,20 +71,21 @@ bool choose_pool(const Process& process, std::vector<Option>& options) {
 // XLA would start CUDA in a moment anyway.
 Process* started_process() {
   const auto init = reinterpret_cast<CUresult (*)(unsigned)>(driver_symbol("cuInit"));
-  if (init != nullptr && init(0) == CUDA_SUCCESS) start_once();
+  if (init != nullptr && init(0) == CUDA_SUCCESS) start_once(pytorch::is_allocating);
   return active_process();
 }
 
 void* create_client(pjrt::CreateClientArguments* arguments) {
   const auto real = g_get_api.load()()->create_client;
-  const Process* process = arguments != nullptr ? started_process() : nullptr;
-  if (process == nullptr) return real(arguments);
+  Process* process = arguments != nullptr ? started_process() : nullptr;
+  if (process == nullptr || !process->services.settings.adapters) return real(arguments);
   const std::span given(arguments->options, arguments->option_count);
   std::vector<Option> options(given.begin(), given.end());
   const auto has_known_layout = [](const Option& it) { return it.struct_size == sizeof it; };
   if (!std::ranges::all_of(given, has_known_layout) || !choose_pool(*process, options))
     return real(arguments);
 
+  process->services.adapters.activate(Adapter::xla_allocator);
   // XLA lets its pool give up idle memory at every synchronisation, which its arena never did.
   for (const auto& pager : process->pagers()) pager->pools().ignore_thresholds();
   arguments->options = options.data();

@@ -1,6 +1,7 @@
 #include "interpose/base/loaded_libraries.hpp"
 
 #include <link.h>
+#include <unwind.h>
 
 #include <algorithm>
 #include <span>
@@ -35,6 +36,25 @@ const char* library_holding(const void* address) {
           return segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz;
         });
   });
+}
+
+std::string_view calling_library(std::string_view skipped) {
+  struct Search {
+    const char* own;
+    std::string_view skipped;
+    std::string_view found;
+  } search{library_holding(reinterpret_cast<const void*>(&calling_library)), skipped, {}};
+  _Unwind_Backtrace(
+      [](_Unwind_Context* context, void* data) {
+        Search& own = *static_cast<Search*>(data);
+        const char* path = library_holding(reinterpret_cast<const void*>(_Unwind_GetIP(context)));
+        if (path == nullptr) return _URC_END_OF_STACK;
+        if (path == own.own || file_name_of(path).starts_with(own.skipped)) return _URC_NO_REASON;
+        own.found = file_name_of(path);
+        return _URC_END_OF_STACK;
+      },
+      &search);
+  return search.found;
 }
 
 const char* library_named(std::string_view part, int index) {

@@ -20,7 +20,7 @@ void at_exit(int status, void* /*unused*/) noexcept {
   }
 }
 
-CUresult start() {
+CUresult start(bool (*is_for_cache)()) {
   const LoadedSettings loaded = load_settings();
   for (const std::string& warning : loaded.warnings) print_line(warning);
   for (const std::string& error : loaded.errors) print_line(error);
@@ -36,6 +36,7 @@ CUresult start() {
   // cannot use CUDA, keeps the object but loses sight of it.
   [[maybe_unused]] static Process* volatile kept = nullptr;
   kept = new Process(driver, loaded.settings);
+  if (loaded.settings.adapters) kept->services.is_for_cache = is_for_cache;
   g_process.store(kept, std::memory_order_release);
   pthread_atfork(nullptr, nullptr, [] { g_process = nullptr; });
   // Registered after the driver's own handlers, so it runs before them.
@@ -46,8 +47,8 @@ CUresult start() {
 
 }  // namespace
 
-CUresult start_once() {
-  static const CUresult result = start();
+CUresult start_once(bool (*is_for_cache)()) {
+  static const CUresult result = start(is_for_cache);
   return result;
 }
 

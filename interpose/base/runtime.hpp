@@ -13,6 +13,7 @@ inline std::atomic<Process*> g_process = nullptr;
 inline Process* active_process() { return g_process.load(std::memory_order_acquire); }
 
 // Called after each successful cuInit. Fails if a setting is bad.
-CUresult start_once();
+// The function becomes Services::is_for_cache.
+CUresult start_once(bool (*is_for_cache)());
 
 }  // namespace spillway

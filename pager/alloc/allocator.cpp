@@ -96,6 +96,7 @@ void Allocator::keep_contents(const Allocation& allocation) {
   Region& region = *state_.table.find(allocation.span.address);
   ++region.generation;
   state_.table.set_dead(region, false);
+  state_.tensors.expect_use(region.pages);
   state_.recorder.write(trace::Kind::reuse, {region.span.address});
 }
 
@@ -126,6 +127,7 @@ void Allocator::release(const std::vector<Allocation>& allocations) {
   for (const Allocation& allocation : allocations) {
     const DeviceAddress address = allocation.span.address;
     placer_.note_free({address, allocation.capacity}, reason_for_free(allocation.outlived_context));
+    state_.tensors.forget({address, allocation.capacity});
     if (is_packed(allocation.capacity)) {
       RangeAllocator& gaps = shared_pages_[allocation.context];
       gaps.add(address, round_up(allocation.capacity, kAlignment));

@@ -15,6 +15,7 @@ CUresult copy_pages(DeviceState& state, const GpuTools& tools, std::span<Page* c
   DeviceAddress next = to.alias;
   for (Page* page : pages) {
     Frame& from = page->device ? page->device : page->host;
+    SPILLWAY_TRY(page->unmap(state.space));
     if (!from) {
       Transfer transfer{tools};
       if (page->stored_page) SPILLWAY_TRY(state.lower_tier->load(*page, next, transfer));
@@ -22,7 +23,6 @@ CUresult copy_pages(DeviceState& state, const GpuTools& tools, std::span<Page* c
       continue;
     }
     SPILLWAY_TRY(state.frames.ensure_alias(from));
-    SPILLWAY_TRY(page->unmap(state.space));
     spans.push_back({next, from.alias, page->bytes});
     next += page->bytes;
   }
@@ -96,6 +96,7 @@ CUresult Handles::lend(HandleId id, HandleId& real) {
   const auto handle = find(id);
   if (!handle) return CUDA_ERROR_INVALID_VALUE;
   Lock lock(state_.mutex);
+  state_.tensors.keep(handle->pages);
   if (!handle->lent && handle->pages.size() == 1 &&
       state_.frames.can_stand_for(handle->properties)) {
     SPILLWAY_TRY(gate_.hold_in_place(lock, handle->pages));

@@ -23,6 +23,8 @@ CUresult Placer::take_addresses(Bytes bytes, DeviceAddress& address) {
 
 CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
                             const std::function<void(std::span<const PageId>)>& adopt) {
+  const bool is_for_cache =
+      state_.services.is_for_cache != nullptr && state_.services.is_for_cache();
   Lock lock(state_.mutex);
   state_.mapper.destroy_deferred(lock);
   state_.budget.refresh();
@@ -37,6 +39,7 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   if (const Bytes missing = lacking()) share_.await_room_for(lock, bytes, missing);
   const bool fits = lacking() == 0;
   const Clock::time_point began = state_.time.begin_allocation();
+  const bool needs_frames = !is_for_cache || !state_.tensors.allows_dropping();
   lock.unlock();
 
   std::vector<Page> pages;
@@ -44,7 +47,7 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   for (Bytes at = 0; at < bytes && result == CUDA_SUCCESS; at += state_.card.page_bytes) {
     Page page{.bytes = std::min(state_.card.page_bytes, bytes - at)};
     if (address != 0) page.addresses = {address + at};
-    result = place(page, is_promised);
+    result = place(page, is_promised, needs_frames);
     if (result == CUDA_SUCCESS) pages.push_back(std::move(page));
   }
   const bool spills = std::ranges::any_of(pages, [](const Page& page) { return !page.device; });
@@ -55,6 +58,7 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
     ids.push_back(state_.table.add_page(std::move(page)));
     state_.policy->added(ids.back());
   }
+  if (result == CUDA_SUCCESS && is_for_cache) state_.tensors.make_droppable(ids);
   if (result == CUDA_SUCCESS && spills) {
     scheduler_.note_pressure();
     if (address != 0 && !state_.mode.may_leave_unmapped()) {
@@ -75,18 +79,21 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   }
   state_.time.end_allocation(began, spills);
   lock.unlock();
-  return result == CUDA_ERROR_OUT_OF_MEMORY ? refuse_for_host() : result;
+  return result == CUDA_ERROR_OUT_OF_MEMORY || result == kNoRoomForReach ? refuse_for_host()
+                                                                         : result;
 }
 
 // What does not fit starts on the host, so an allocation never waits for work in flight. Its
-// first use fetches it without a copy.
-CUresult Placer::place(Page& page, bool is_promised) {
+// first use fetches it without a copy. A cache may have dead pages that can make way for it then,
+// so its pages start without frames.
+CUresult Placer::place(Page& page, bool is_promised, bool needs_frame) {
   CUresult result = place_on(Tier::device, page);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) result = place_on(Tier::host, page);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && needs_frame) result = place_on(Tier::host, page);
   if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
   Lock lock(state_.mutex);
   // Moves that began meanwhile can take the room that was counted on.
-  if (!is_promised && !state_.lower_tier->promise(lock, page.bytes, page.bytes)) return result;
+  const bool has_room = is_promised || (!needs_frame && page.bytes <= host_room());
+  if (!has_room && !state_.lower_tier->promise(lock, page.bytes, page.bytes)) return result;
   state_.residency.charge(Tier::host, page.bytes);
   return CUDA_SUCCESS;
 }

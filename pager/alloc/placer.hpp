@@ -43,7 +43,7 @@ class Placer {
   Bytes free_bytes();
 
  private:
-  CUresult place(Page& page, bool is_promised);
+  CUresult place(Page& page, bool is_promised, bool needs_frame);
   CUresult place_on(Tier tier, Page& page);
   CUresult take_host_frame(Page& page);
   [[nodiscard]] Bytes device_room() const;

@@ -72,11 +72,13 @@ CUresult Pools::allocate(CUmemoryPool pool, CUstream stream, Bytes bytes, Device
   return CUDA_SUCCESS;
 }
 
-// Idle blocks must not be what makes a job spill. Once it does, a few keep its addresses steady.
+// Idle blocks must not be what makes a job spill. Once it does, a few keep its addresses steady,
+// and those that can be dropped cost nothing.
 Bytes Pools::idle_worth_keeping(Bytes used_high, Bytes wanted) {
   const std::lock_guard lock(state_.mutex);
   const Residency& residency = state_.residency;
-  if (residency.host_bytes != 0) return used_high / 4;
+  const bool can_drop = state_.tensors.has_had_droppable() && state_.tensors.allows_dropping();
+  if (residency.host_bytes != 0) return can_drop ? used_high : used_high / 4;
   return residency.device_bytes + round_up(wanted, kGranule) > residency.budget ? 0 : used_high;
 }
 

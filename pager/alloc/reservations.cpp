@@ -83,6 +83,8 @@ CUresult Reservations::attach(const Mapping& mapping) {
   Lock lock(state_.mutex);
   state_.mapper.await_rest(lock, pages);
   Region& region = *table.find(mapping.span.address);
+  // The tensors at one address say nothing of what is in use at another.
+  if (!mapping.handle->mappings.empty()) state_.tensors.keep(pages);
   const bool can_wait = state_.mode.may_leave_unmapped() && !region.address_stored;
   std::vector<PageId> needed_now;
   DeviceAddress next = mapping.span.address;
@@ -111,6 +113,8 @@ void Reservations::detach(Lock& lock, const Mapping& mapping) {
     // One of our scans may be reading it.
     scheduler_.await_briefly(lock, [&] { return region.users == 0; });
   }
+  state_.tensors.forget(mapping.span);
+  state_.tensors.keep(mapping.handle->pages);
   state_.table.detach(region, mapping.span);
   const auto scans_ended = [&, now = Clock::now()] {
     return region.scans_of_pieces.empty() || *region.scans_of_pieces.begin() > now;

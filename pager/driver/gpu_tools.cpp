@@ -119,6 +119,12 @@ CUresult GpuTools::copy_and_fingerprint(const MoverBuffers& buffers, Span data,
   return driver.event_record(buffers.fingerprints_done, outbound);
 }
 
+CUresult GpuTools::fill_with_nans(Span data) const {
+  const DriverScope scope(driver, context);
+  SPILLWAY_TRY(driver.memset_8_async(data.address, 0xff, data.bytes, checking));
+  return driver.finish_stream(checking);
+}
+
 CUresult GpuTools::scan(CUstream stream, kernels::ScanJob job) const {
   job.granules = reinterpret_cast<std::uint64_t>(scan_granules.data());
   const auto blocks = std::min<std::uint64_t>(scan_blocks, job.bytes / (16 * kKiB) + 1);

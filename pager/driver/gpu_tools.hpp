@@ -79,6 +79,8 @@ struct GpuTools {
   [[nodiscard]] CUresult copy_and_fingerprint(const MoverBuffers& buffers, Span data,
                                               DeviceAddress to) const;
   CUresult scan(CUstream stream, kernels::ScanJob job) const;
+  // Sets every bit, which is a NaN at any width, and waits for that.
+  [[nodiscard]] CUresult fill_with_nans(Span data) const;
 };
 
 template <typename Job>

@@ -42,6 +42,7 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
 }
 
 CUresult Gate::hold(Lock& lock, const Work& work, Ticket& ticket) {
+  state_.tensors.note_pointers(work);
   find_reach(state_.table, work, state_.services.settings.overlap, ticket.submitted, ticket.reach);
   ticket.advice.clear();
   const bool may_page = work.runs && !state_.mode.is_stopped();
@@ -50,6 +51,7 @@ CUresult Gate::hold(Lock& lock, const Work& work, Ticket& ticket) {
   } else {
     state_.residency.pin(ticket.submitted.pins);
   }
+  state_.tensors.revive_new(ticket.submitted.pins);
   SPILLWAY_TRY(map_reach(lock, work, ticket));
   state_.mapper.await_early_copies(lock);
   if (may_page) start(lock, work, ticket);
@@ -64,6 +66,7 @@ void Gate::consult_policy(const Work& work, Ticket& ticket) {
   state_.policy->used(use, state_.residency, ticket.advice);
   follow_thrashing(ticket.advice.thrashing);
   state_.lower_tier->add_to_demand(work, use, ticket.advice.move);
+  state_.tensors.add_to_demand(ticket.advice.move);
   ticket.submitted.seconds = state_.observer.expected_seconds(work, use, ticket.advice);
   state_.windows.launched(use, ticket.submitted.seconds, state_.residency);
 }
@@ -103,9 +106,12 @@ CUresult Gate::map_reach(Lock& lock, const Work& work, Ticket& ticket) {
 
   SPILLWAY_TRY(mapper.make_usable(lock, submitted.pins.pages));
   if (work.runs && reach.needs_check) {
-    // Waiting for the sample saves mapping every page. After other unknown work they all are.
-    const bool is_worth_waiting = state_.residency.unknown_in_flight == 0 &&
-                                  !state_.windows.needs_gaps() && state_.policy->moves_pages();
+    // Waiting for the sample saves mapping every page. After other unknown work they all are, but
+    // for the stored ones.
+    const bool is_worth_waiting =
+        (state_.residency.unknown_in_flight == 0 && !state_.windows.needs_gaps() &&
+         state_.policy->moves_pages()) ||
+        (state_.lower_tier->is_on() && state_.lower_tier->recount().stored != 0);
     if (!is_worth_waiting || !waits_.await_clean_sample(lock, work, submitted.pins)) {
       return reach_everything(lock, work, UnknownReach::not_scanned, submitted);
     }
@@ -196,6 +202,7 @@ void Gate::follow_thrashing(bool thrashing) {
 
 CUresult Gate::hold_in_place(Lock& lock, std::span<const PageId> pages) {
   const auto held = state_.mode.hold_call();
+  state_.tensors.keep(pages);
   if (state_.mode.is_observing()) {
     share_.admit(lock);
     waits_.await_pages(lock, pages);

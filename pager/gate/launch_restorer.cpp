@@ -9,6 +9,24 @@ namespace {
 constexpr auto kUsualWaitForScan = std::chrono::seconds(2);
 constexpr auto kLongestWaitForScan = std::chrono::seconds(60);
 
+// Until this ends, a scan may be waiting in the stream, and no piece must be unmapped under it.
+struct ScanNotice {
+  explicit ScanNotice(const std::vector<Region*>& read) : regions(read) {
+    for (Region* region : regions) region->scans_of_pieces.insert(began);
+  }
+  ScanNotice(const ScanNotice&) = delete;
+  ScanNotice& operator=(const ScanNotice&) = delete;
+  ~ScanNotice() {
+    for (Region* region : regions) {
+      auto& scans = region->scans_of_pieces;
+      if (const auto own = scans.find(began); own != scans.end()) scans.erase(own);
+    }
+  }
+
+  const std::vector<Region*>& regions;
+  const Clock::time_point began = Clock::now();
+};
+
 }  // namespace
 
 void LaunchRestorer::add_to_demand(const DeviceState& state, const Work& work, const Use& use,
@@ -41,6 +59,36 @@ bool LaunchRestorer::is_better_not_narrowed() const {
   };
   return (!work_.unpaged.empty() || std::ranges::any_of(arguments(), is_arena)) &&
          restorer_.everything_fits();
+}
+
+// An arena may be more than device and host memory hold. Then a kernel has to be taken to keep to
+// the tensors that it is given there, or else be refused.
+bool LaunchRestorer::goes_by_tensors(const Region& region) const {
+  const auto has_bounds = [&](DeviceAddress pointer) {
+    return state_.table.find(pointer) != &region || state_.table.has_bounds_for(region, pointer);
+  };
+  return work_.kernel != 0 && state_.services.settings.overlap == Overlap::automatic &&
+         region.is_arena(state_.residency.budget) &&
+         std::ranges::all_of(work_.pointers, has_bounds);
+}
+
+// Each as a region of its own, to be scanned.
+void LaunchRestorer::add_tensors(const Region& arena, std::list<Region>& parts) const {
+  for (const DeviceAddress pointer : work_.pointers) {
+    const std::optional<Span> tensor =
+        arena.span.contains(pointer) ? state_.table.tensor_at(arena, pointer) : std::nullopt;
+    if (!tensor) continue;
+    // One that stands for a use of free memory may run over gaps in the arena's mappings.
+    const DeviceAddress start = round_down(tensor->address, sizeof(kernels::Vector));
+    DeviceAddress end = start;
+    for (Span page;
+         end < tensor->end() && (page = state_.table.page_holding(arena, end)).bytes != 0;)
+      end = std::min(page.end(), tensor->end());
+    if (end == start) continue;
+    const std::span<const PageId> pages = arena.pages_in({start, end - start});
+    parts.push_back(
+        {.span = {start, 0}, .used = end - start, .pages = {pages.begin(), pages.end()}});
+  }
 }
 
 void LaunchRestorer::pin_whole(const Region& region) {
@@ -79,7 +127,9 @@ CUresult LaunchRestorer::bring_reached(Lock& lock, const char* cause, bool may_w
 CUresult LaunchRestorer::bring_back(Lock& lock, bool unknown_reach) {
   if (unknown_reach && !can_narrow()) return CUDA_SUCCESS;
   if (unknown_reach) {
-    for (const Region* region : arguments()) pin_whole(*region);
+    for (const Region* region : arguments()) {
+      if (!goes_by_tensors(*region)) pin_whole(*region);
+    }
   }
   const char* cause = work_.kernel != 0 && state_.residency.any_address_stored
                           ? "its arguments, and allocations whose addresses are stored in memory"
@@ -139,8 +189,14 @@ CUresult LaunchRestorer::narrow(Lock& lock, UnknownReach why, bool& narrowed) {
 // A scan marks the regions whose addresses it finds, so this scans the arguments, the variables
 // and every marked region until there is no new one. No earlier scan is trusted.
 CUresult LaunchRestorer::follow_pointers(Lock& lock, const char* reason, bool& narrowed) {
-  std::vector<Region*> due(arguments().begin(), arguments().end());
+  std::vector<Region*> due;
+  std::vector<Region*> arenas;
+  std::list<Region> tensors;
+  for (Region* region : arguments()) (goes_by_tensors(*region) ? arenas : due).push_back(region);
   std::set<const Region*> seen(due.begin(), due.end());
+  const ScanNotice notice(arenas);
+  for (const Region* arena : arenas) add_tensors(*arena, tensors);
+  for (Region& tensor : tensors) due.push_back(&tensor);
   if (!state_.table.variables.empty()) due.push_back(&state_.table.variables.holder);
   std::list<Region> unpaged;
   for (const Span& span : work_.unpaged) {
@@ -192,24 +248,7 @@ CUresult LaunchRestorer::bring_whole(Lock& lock, std::span<Region* const> region
 
 CUresult LaunchRestorer::scan(Lock& lock, const std::vector<Region*>& regions, const char* reason,
                               bool& scanned) {
-  // Until this ends, a scan may be waiting in the stream, and no piece must be unmapped under it.
-  struct Notice {
-    explicit Notice(const std::vector<Region*>& read) : regions(read) {
-      for (Region* region : regions) region->scans_of_pieces.insert(began);
-    }
-    Notice(const Notice&) = delete;
-    Notice& operator=(const Notice&) = delete;
-    ~Notice() {
-      for (Region* region : regions) {
-        auto& scans = region->scans_of_pieces;
-        if (const auto own = scans.find(began); own != scans.end()) scans.erase(own);
-      }
-    }
-
-    const std::vector<Region*>& regions;
-    const Clock::time_point began = Clock::now();
-  };
-  const Notice notice(regions);
+  const ScanNotice notice(regions);
   while (true) {
     SPILLWAY_TRY(bring_whole(lock, regions, reason));
     // A table that is empty today stays a table.

@@ -5,6 +5,8 @@
 #include "pager/gate/page_restorer.hpp"
 #include "pager/gate/scanner.hpp"
 
+#include <list>
+
 namespace spillway {
 
 class LaunchRestorer {
@@ -26,6 +28,8 @@ class LaunchRestorer {
   [[nodiscard]] std::span<Region* const> arguments() const;
   [[nodiscard]] bool can_narrow() const;
   [[nodiscard]] bool is_better_not_narrowed() const;
+  [[nodiscard]] bool goes_by_tensors(const Region& region) const;
+  void add_tensors(const Region& arena, std::list<Region>& parts) const;
   void pin_whole(const Region& region);
   [[nodiscard]] std::vector<PageId> reached() const;
   CUresult bring_reached(Lock& lock, const char* cause, bool may_wait);

@@ -90,6 +90,7 @@ CUresult PageRestorer::bring(Lock& lock, PageId id, bool may_wait) {
       state_.changed.wait_for(lock, std::chrono::milliseconds(1));
       continue;
     }
+    if (page.is_dropped() && state_.mapper.map_to_scratch(lock, id)) continue;
     if (!page.is_stored()) {
       room_wait.reserve(0);
       return state_.mapper.map_in_place(lock, id);
@@ -144,7 +145,7 @@ CUresult PageRestorer::restore_page(Lock& lock, PageId id, Tier to) {
     SPILLWAY_TRY(resident ? state_.frames.take(to, page.bytes, frame)
                           : state_.host_copies.obtain_frame(page.bytes, frame));
     if (before.blank) page.stored_page.reset();
-    if (!page.stored_page) return CUDA_SUCCESS;
+    if (!page.stored_page) return state_.mapper.poison(*tools, frame);
     SPILLWAY_TRY(state_.frames.ensure_alias(frame));
     TierTransfer transfer(*tools, store_.disk(), transferred);
     SPILLWAY_TRY(transfer.restore(*page.stored_page, {frame.alias, page.bytes}));

@@ -12,6 +12,7 @@ bool Page::is_mapped_at(DeviceAddress address) const {
 }
 
 CUresult Page::map(AddressSpace& space, const Frame& frame) {
+  if (!scratch.empty()) SPILLWAY_TRY(unmap(space));
   for (std::size_t next = mapped_addresses; next < addresses.size(); ++next) {
     if (const CUresult failure = space.map({addresses[next], bytes}, frame.handle)) {
       while (next-- > mapped_addresses) space.unmap_for_good({addresses[next], bytes});
@@ -24,6 +25,7 @@ CUresult Page::map(AddressSpace& space, const Frame& frame) {
 }
 
 CUresult Page::unmap(const AddressSpace& space) {
+  for (; !scratch.empty(); scratch.pop_back()) SPILLWAY_TRY(space.unmap(scratch.back()));
   for (; mapped_addresses > 0; --mapped_addresses) {
     SPILLWAY_TRY(space.unmap({addresses[mapped_addresses - 1], bytes}));
     mapped = false;
@@ -34,6 +36,7 @@ CUresult Page::unmap(const AddressSpace& space) {
 
 bool Page::unmap_for_good(const AddressSpace& space) {
   bool all = true;
+  for (; !scratch.empty(); scratch.pop_back()) all = space.unmap_for_good(scratch.back()) && all;
   for (; mapped_addresses > 0; --mapped_addresses) {
     all = space.unmap_for_good({addresses[mapped_addresses - 1], bytes}) && all;
   }
@@ -42,6 +45,7 @@ bool Page::unmap_for_good(const AddressSpace& space) {
 }
 
 void Page::drop_address(const AddressSpace& space, DeviceAddress address) {
+  if (!scratch.empty() && scratch.front().address == address) unmap_for_good(space);
   if (is_mapped_at(address)) {
     space.unmap_for_good({address, bytes});
     --mapped_addresses;

@@ -26,6 +26,10 @@ struct Page {
   bool mapped = false;               // at every address, to the frame of its tier
   std::size_t mapped_addresses = 0;  // the leading ones
   Clock::time_point unmapped_since;
+  std::vector<Span> scratch;  // the pieces in which it is mapped to scratch frames instead
+  // Under the state's lock; see TensorTracker.
+  std::uint64_t dying_after = 0;
+  Clock::time_point died_at;
   // Of its contents when it last crossed the link. Empty if unknown.
   std::vector<kernels::Fingerprint> fingerprints;
   int rewrites = 0;            // evictions in a row that found it mostly changed

@@ -102,7 +102,32 @@ Span PageTable::page_holding(const Region& region, DeviceAddress address) const 
 }
 
 void PageTable::set_dead(const Region& region, bool dead) {
-  for (const PageId id : region.pages) residency.set_dead(id, dead, pages_[id]->mapped);
+  for (const PageId id : region.pages) set_dead(id, dead);
+}
+
+void PageTable::set_dead(PageId id, bool dead) {
+  const PageState& state = residency.pages[id];
+  if (dead) pages_[id]->died_at = Clock::now();
+  residency.set_dead(id, dead, state.moving || pages_[id]->mapped);
+  // Other pages share its scratch frame.
+  if (!dead && state.stored == Stored::empty) set_usable(id, false);
+}
+
+bool PageTable::knows_tensors_at(const Region& region, DeviceAddress address) const {
+  return region.has_tensor_reports && !region.pages.empty() &&
+         residency.pages[region.pages[region.page_index(address)]].droppable;
+}
+
+bool PageTable::has_bounds_for(const Region& region, DeviceAddress address) const {
+  const std::optional<Span> tensor = tensor_at(region, address);
+  return tensor ? tensor->bytes <= residency.expected_budget() : knows_tensors_at(region, address);
+}
+
+std::optional<Span> PageTable::tensor_at(const Region& region, DeviceAddress address) const {
+  const auto* tensor = tensors.find(address);
+  if (tensor == nullptr || !(tensor->value.lasts || knows_tensors_at(region, address)))
+    return std::nullopt;
+  return tensor->span;
 }
 
 void PageTable::set_usable(PageId id, bool usable) {
@@ -134,10 +159,12 @@ bool PageTable::invariant() const {
     const Page& page = *pages_[id];
     const bool resident = state.tier == Tier::device;
     (resident ? on_device : on_host) += state.bytes;
-    holds = holds && static_cast<bool>(page.device) == resident &&
-            static_cast<bool>(page.host) == (resident ? state.has_host_copy : !state.is_stored()) &&
-            !(state.is_stored() && (resident || page.mapped_addresses != 0)) &&
-            page.mapped != unusable_.contains(id) && !(state.blank && page.mapped);
+    holds =
+        holds && static_cast<bool>(page.device) == resident &&
+        static_cast<bool>(page.host) == (resident ? state.has_host_copy : !state.is_stored()) &&
+        !(state.is_stored() && (resident || page.mapped_addresses != 0)) &&
+        (page.mapped != unusable_.contains(id) || (state.is_dropped() && !page.scratch.empty())) &&
+        !(state.blank && page.mapped);
   });
   return holds && on_device <= residency.device_bytes && on_host <= residency.host_bytes;
 }

@@ -9,9 +9,15 @@
 
 #include "pager/memory/page.hpp"
 #include "pager/memory/pointer_tables.hpp"
+#include "pager/memory/span_map.hpp"
 #include "pager/memory/variables.hpp"
 
 namespace spillway {
+
+struct Tensor {
+  // Its place is its own for good. Otherwise a graph may still use that for an earlier tensor.
+  bool lasts = false;
+};
 
 // A launch may still hold the number of a page whose handle has been released. It then pins and
 // waits for nothing, or for whichever page has the number by now.
@@ -20,6 +26,7 @@ class PageTable {
   Residency residency;
   Variables variables;
   PointerTables pointer_tables;
+  SpanMap<Tensor> tensors;  // that adapters have reported
 
   Page& operator[](PageId id) { return *pages_[id]; }
 
@@ -77,6 +84,16 @@ class PageTable {
 
   void note_stored_address(Region& region);
   void set_dead(const Region& region, bool dead);
+  void set_dead(PageId id, bool dead);
+  [[nodiscard]] bool is_on_scratch(PageId id) const {
+    return !residency.pages[id].moving && !pages_[id]->scratch.empty();
+  }
+  // The tensor that holds the address, if work that points there can be meant for no other.
+  [[nodiscard]] std::optional<Span> tensor_at(const Region& region, DeviceAddress address) const;
+  // Whether the address is known to be in free memory, or in a tensor that is no arena itself.
+  [[nodiscard]] bool has_bounds_for(const Region& region, DeviceAddress address) const;
+  // Whether every tensor near the address is known, so that one which is in none is in free memory.
+  [[nodiscard]] bool knows_tensors_at(const Region& region, DeviceAddress address) const;
 
   [[nodiscard]] bool invariant() const;
 

@@ -82,6 +82,7 @@ struct Region {
   std::uint64_t generation = 1;  // counts the times that a pool has handed it out
   int users = 0;  // callers and work in flight that refer to it, and keep it from being destroyed
   bool address_stored = false;
+  bool has_tensor_reports = false;  // a caching allocator has reported one in it
   StoredPointers stored;
   std::unordered_set<std::uint64_t> given_to;  // kernels
   TensorBoundsGuesser ranges;

@@ -51,7 +51,7 @@ Bytes FrameMaker::frame_lacking_for(Bytes leaving) const {
   Bytes lacking = 0;
   state_.residency.pages.for_each([&](PageId /*id*/, const PageState& page) {
     if (page.tier != Tier::device || page.fixed) return;
-    if (page.has_copy() || spares[page.bytes]-- > 0) {
+    if (page.has_copy() || page.can_drop() || spares[page.bytes]-- > 0) {
       housed += page.bytes;
     } else {
       lacking = std::max(lacking, page.bytes);

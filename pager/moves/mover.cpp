@@ -92,7 +92,8 @@ class Mover::Run {
     state_.residency.end_move(move_.page, {.arrived = arrived,
                                            .was_dead = before_.dead,
                                            .is_mapped = page_.mapped,
-                                           .has_host_frame = static_cast<bool>(page_.host)});
+                                           .has_host_frame = static_cast<bool>(page_.host),
+                                           .was_dropped = drops()});
     page_.unmapped_since = Clock::now();
     state_.table.set_usable(move_.page, page_.mapped);
 
@@ -113,6 +114,7 @@ class Mover::Run {
  private:
   [[nodiscard]] bool is_empty() const { return before_.blank || before_.dead; }
 
+  [[nodiscard]] bool drops() const { return move_.to == Tier::host && before_.can_drop(); }
   [[nodiscard]] bool is_write_ahead() const { return move_.reason == Reason::write_ahead; }
 
   void end_early_copy() {
@@ -153,6 +155,7 @@ class Mover::Run {
     SPILLWAY_TRY(state_.frames.take(Tier::device, page_.bytes, page_.device));
     if (is_empty()) {
       SPILLWAY_TRY(drop_contents());
+      SPILLWAY_TRY(state_.mapper.poison(*tools_, page_.device));
     } else if (before_.is_stored()) {
       SPILLWAY_TRY(unpack());
     } else {
@@ -186,7 +189,9 @@ class Mover::Run {
   }
 
   CUresult evict() {
-    if (!page_.host && !state_.lower_tier->is_on()) {
+    if (drops()) {
+      state_.frames.keep_spare(page_.host);
+    } else if (!page_.host && !state_.lower_tier->is_on()) {
       SPILLWAY_TRY(state_.host_copies.obtain_frame(page_.bytes, page_.host));
     }
     if (is_empty()) {
@@ -281,6 +286,7 @@ class Mover::Run {
       ++totals.evictions;
       totals.evicted_bytes += bytes;
       totals.written_back_bytes += copied_;
+      if (drops()) totals.dropped_bytes += bytes;
     } else if (move_.reason == Reason::demand) {
       ++totals.fetches;
       totals.fetched_bytes += bytes;

@@ -207,6 +207,7 @@ void Scheduler::retire() {
     }
   });
   state_.time.sample();
+  state_.tensors.note_retired_work();
   if (error != CUDA_SUCCESS) report_gpu_error(error);
 }
 
@@ -277,7 +278,8 @@ void Scheduler::plan() {
   for (const Move& move : planned.moves) {
     // Taken now, so that the next plan does not count on the same frame.
     Page& page = state_.table[move.page];
-    if (!page.host && !page.stored_page && move.to == Tier::host) {
+    if (!page.host && !page.stored_page && move.to == Tier::host &&
+        !state_.residency.pages[move.page].can_drop()) {
       state_.frames.take_spare(Tier::host, page.bytes, page.host);
     }
     ++(move.to == Tier::device ? fetches_ : evictions_);
@@ -319,8 +321,12 @@ void Scheduler::run_moves(int mover_index) {
                                               : page.blank && state_.mode.may_leave_unmapped());
     const bool can_wait =
         arrived && (is_out_of_reach || (!state_.mode.is_admitting() && !state_.mode.is_stopped()));
-    if (!can_wait && !page.moving && !page.is_stored() && !state_.table[move.page].mapped) {
-      state_.mapper.map_in_place(lock, move.page);
+    if (!can_wait && !page.moving && state_.table.unusable().contains(move.page)) {
+      if (page.is_dropped()) {
+        state_.mapper.map_to_scratch(lock, move.page);
+      } else if (!page.is_stored()) {
+        state_.mapper.map_in_place(lock, move.page);
+      }
     }
     evicting_bytes_ -= evicted;
   }
@@ -393,6 +399,8 @@ void Scheduler::keep_house(Lock& lock) {
     state_.mapper.map_in_place(lock, *overdue);
   }
   state_.lower_tier->make_way_for_evictions(lock);
+  state_.tensors.catch_up();
+  if (can_move()) state_.tensors.drop_long_dead(lock);
 
   const Residency& residency = state_.residency;
   if (residency.host_bytes != 0 || residency.device_bytes > residency.budget ||

@@ -171,6 +171,9 @@ CUresult Pager::open_to(CUdevice peer) {
         if (page.is_mapped_at(region.starts[i])) {
           result = state_.space.grant_access({region.starts[i], page.bytes});
         }
+        for (const Span& piece : page.scratch) {
+          if (result == CUDA_SUCCESS) result = state_.space.grant_access(piece);
+        }
       }
     });
   }
@@ -282,6 +285,23 @@ void Pager::forget_variables(const void* code) {
   const Lock no_scan_reads_them = scanner_.exclude();
 }
 
+void Pager::report(const TensorReport& report) {
+  if (!state_.tensors.reports.add(report)) return;
+  const std::lock_guard lock(state_.mutex);
+  state_.tensors.catch_up();
+}
+
+void Pager::keep_tensors_for_graph() {
+  if (!state_.tensors.has_had_droppable()) return;
+  const std::lock_guard lock(state_.mutex);
+  state_.tensors.keep_occupied();
+}
+
+void Pager::stop_tracking_tensors() {
+  const std::lock_guard lock(state_.mutex);
+  state_.tensors.stop();
+}
+
 CUresult Pager::hold_in_place(Span span, Hold& hold) {
   const DriverScope relaxed(state_.driver, nullptr);
   const Lock nothing_is_freed = placer_.exclude();
@@ -352,8 +372,10 @@ bool Pager::freeze() {
   }
   scheduler_.stop();
   const auto held = state_.mode.hold_call();
-  if (state_.mapper.make_all_usable(lock) == CUDA_SUCCESS) state_.mode.stop_observing();
-  return !any_stored();
+  state_.tensors.stop();
+  const CUresult result = state_.mapper.make_all_usable(lock);
+  if (result == CUDA_SUCCESS) state_.mode.stop_observing();
+  return result != kNoRoomForReach && !any_stored();
 }
 
 Statistics Pager::shut_down() {

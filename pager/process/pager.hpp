@@ -66,6 +66,13 @@ class Pager {
   // Comes before the module or library is unloaded.
   void forget_variables(const void* code);
 
+  void report(const TensorReport& report);
+  // Comes before a graph is captured, made or changed. It may use any tensor that exists now, for
+  // as long as it likes.
+  void keep_tensors_for_graph();
+  // Forgets all tensors, and takes all memory to be live from now on.
+  void stop_tracking_tensors();
+
   // For memory that something outside the gate will reach; see Gate::hold_in_place.
   struct Hold {
     DeviceAddress address = 0;

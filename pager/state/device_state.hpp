@@ -6,6 +6,7 @@
 #include <set>
 
 #include "pager/driver/gpu_tools.hpp"
+#include "pager/memory/scratch_frames.hpp"
 #include "pager/state/budget.hpp"
 #include "pager/state/gate_mode.hpp"
 #include "pager/state/host_copies.hpp"
@@ -15,6 +16,7 @@
 #include "pager/state/services.hpp"
 #include "pager/state/stall_timeout.hpp"
 #include "pager/state/statistics.hpp"
+#include "pager/state/tensor_tracker.hpp"
 #include "pager/state/time_account.hpp"
 #include "pager/work/in_flight.hpp"
 #include "pager/work/recorder.hpp"
@@ -31,6 +33,7 @@ struct DeviceState {
   const Card card;
   AddressSpace space;
   Frames frames;
+  ScratchFrames scratch{driver, card.device, card.page_bytes};
   std::unique_ptr<LowerTier> lower_tier = std::make_unique<LowerTier>();  // chosen by the Pager
 
   Mutex mutex{LockRank::device_state};
@@ -44,6 +47,7 @@ struct DeviceState {
   HostCopies host_copies{*this};
   LaunchObserver observer{*this};
   TimeAccount time{*this};
+  TensorTracker tensors{*this};
   Windows windows;
   Recorder recorder{services.trace, card.device};
   std::unique_ptr<Policy> policy;

@@ -20,6 +20,7 @@ void GateMode::begin_observing() {
   // Copies were not watched meanwhile, so what earlier scans found is out of date.
   state_.table.for_each_region([](Region& region) { region.stored.forget(); });
   state_.table.variables.holder.stored.forget();
+  state_.tensors.begin_observing();
 }
 
 void GateMode::stop_observing() {

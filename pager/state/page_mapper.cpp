@@ -30,8 +30,62 @@ CUresult PageMapper::with_pages(Lock& lock, std::span<const PageId> pages,
   return result;
 }
 
+bool PageMapper::map_to_scratch(Lock& lock, PageId id) {
+  Page& page = state_.table[id];
+  const std::shared_ptr<const GpuTools> tools = state_.tools;
+  const CUresult result = with_pages(lock, {&id, 1}, [&] {
+    SPILLWAY_TRY(state_.scratch.map(state_.space, page));
+    const bool poisons = state_.services.settings.poison && tools;
+    return poisons ? tools->fill_with_nans({page.address(), page.bytes}) : CUDA_SUCCESS;
+  });
+  const bool is_usable = result == CUDA_SUCCESS && state_.residency.pages[id].is_dropped();
+  state_.table.set_usable(id, is_usable);
+  return is_usable;
+}
+
+bool PageMapper::drop(Lock& lock, PageId id) {
+  Page& page = state_.table[id];
+  state_.table.set_usable(id, false);
+  const CUresult result = with_pages(lock, {&id, 1}, [&] {
+    SPILLWAY_TRY(page.unmap(state_.space));
+    page.fingerprints.clear();
+    page.stored_page.reset();
+    state_.frames.keep_spare(page.host);
+    return CUDA_SUCCESS;
+  });
+  state_.table.set_usable(id, page.mapped);
+  if (result != CUDA_SUCCESS) return false;
+  state_.residency.pages[id].stored = Stored::empty;
+  state_.residency.pages[id].blank = true;
+  state_.lower_tier->settle(id, {});
+  return true;
+}
+
+// Its bytes have been counted on the host all along, so only other processes can have taken the
+// RAM.
+CUresult PageMapper::give_host_frame(Lock& lock, PageId id) {
+  Page& page = state_.table[id];
+  const std::shared_ptr<const GpuTools> tools = state_.tools;
+  const CUresult result = with_pages(lock, {&id, 1}, [&] {
+    SPILLWAY_TRY(state_.host_copies.obtain_frame(page.bytes, page.host));
+    return tools ? poison(*tools, page.host) : CUDA_SUCCESS;
+  });
+  if (page.host) state_.residency.pages[id].stored = Stored::no;
+  return result == CUDA_ERROR_OUT_OF_MEMORY ? kNoRoomForReach : result;
+}
+
+CUresult PageMapper::poison(const GpuTools& tools, Frame& frame) const {
+  if (!state_.services.settings.poison) return CUDA_SUCCESS;
+  SPILLWAY_TRY(state_.frames.ensure_alias(frame));
+  return tools.fill_with_nans({frame.alias, frame.bytes});
+}
+
 CUresult PageMapper::map_in_place(Lock& lock, PageId id) {
-  if (state_.residency.pages[id].is_stored()) return state_.lower_tier->restore(lock, id);
+  if (state_.residency.pages[id].is_dropped() && map_to_scratch(lock, id)) return CUDA_SUCCESS;
+  if (state_.residency.pages[id].is_stored()) {
+    if (state_.lower_tier->is_on()) return state_.lower_tier->restore(lock, id);
+    SPILLWAY_TRY(give_host_frame(lock, id));
+  }
   Page& page = state_.table[id];
   const bool resident = state_.residency.pages[id].tier == Tier::device;
   if (!resident) last_host_mapping_ = Clock::now();

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "pager/driver/gpu_tools.hpp"
 #include "pager/memory/page.hpp"
 
 namespace spillway {
@@ -27,6 +28,12 @@ class PageMapper {
 
   // Maps a page that is not moving to the frame that it is on. A stored one gets a frame first.
   CUresult map_in_place(Lock& lock, PageId id);
+  // For a dropped page that is not moving. False if that failed, or the page came alive meanwhile.
+  bool map_to_scratch(Lock& lock, PageId id);
+  // Takes the frame or the stored copy from a dead page on the host, which must be free to move.
+  bool drop(Lock& lock, PageId id);
+  // Under SPILLWAY_POISON, fills the new frame of a page that holds nothing. Needs no lock.
+  CUresult poison(const GpuTools& tools, Frame& frame) const;
   // Both wait for moves. The caller keeps the pages from starting another.
   CUresult make_usable(Lock& lock, std::span<const PageId> pages);
   CUresult make_all_usable(Lock& lock, bool (*only)(const PageState&) = nullptr);
@@ -46,6 +53,7 @@ class PageMapper {
   [[nodiscard]] Clock::time_point last_host_mapping() const { return last_host_mapping_; }
 
  private:
+  CUresult give_host_frame(Lock& lock, PageId id);
   CUresult make_all_usable(Lock& lock, const std::set<PageId>& unusable,
                            bool (*only)(const PageState&));
 

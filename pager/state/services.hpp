@@ -8,6 +8,7 @@
 #include "pager/driver/captures.hpp"
 #include "pager/memory/host_account.hpp"
 #include "pager/memory/unpaged_account.hpp"
+#include "pager/state/active_adapters.hpp"
 #include "pager/state/identity.hpp"
 #include "pager/work/code_origins.hpp"
 #include "support/cuda/nvtx.hpp"
@@ -54,6 +55,9 @@ struct Services {
   HostAccount host;
   UnpagedAccount unpaged{log, stacks};
   CodeOrigins origins;
+  ActiveAdapters adapters{settings, log};
+  // Whether this thread is allocating for a framework's cache. Null if no adapter can tell.
+  bool (*is_for_cache)() = nullptr;
   std::function<bool(DeviceAddress)> is_paged;  // on any device; set by the Process
   Captures captures;
   Bypass bypass;

@@ -17,6 +17,7 @@ namespace spillway {
   X(evictions)               \
   X(evicted_bytes)           \
   X(written_back_bytes)      \
+  X(dropped_bytes)           \
   X(fetches)                 \
   X(fetched_bytes)           \
   X(prefetches)              \

@@ -75,6 +75,7 @@ void InFlightTracker::track(const StreamKey& stream, InFlightWork& work) {
   const bool joins = lane != lanes_.end() && lane->batches.back().stage == Stage::open;
   if (work.done != nullptr) work.stage = Stage::recorded;
   if (!joins) {
+    work.number = ++batches_;
     if (spare_.empty()) spare_.emplace_back();
     if (lane == lanes_.end()) {
       lane = lanes_.insert(lane, {stream, {}});
@@ -191,6 +192,12 @@ bool InFlightTracker::any_urgent() const {
   return std::ranges::any_of(lanes_, [](const Lane& lane) {
     return std::ranges::any_of(lane.batches, &InFlightWork::is_urgent);
   });
+}
+
+std::uint64_t InFlightTracker::oldest_batch() const {
+  std::uint64_t oldest = batches_ + 1;
+  for (const Lane& lane : lanes_) oldest = std::min(oldest, lane.batches.front().number);
+  return oldest;
 }
 
 bool InFlightTracker::is_reading_in_place() const {

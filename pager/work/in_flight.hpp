@@ -67,6 +67,7 @@ struct InFlightWork {
     ended,
   };
   Stage stage = Stage::open;
+  std::uint64_t number = 0;  // batches count up from one as they begin
   CUevent done = nullptr;
   Clock::time_point oldest_since;  // in its stream
   Clock::duration outlasted{};     // how long it had run when a wait first gave up on it
@@ -107,6 +108,9 @@ class InFlightTracker {
 
   [[nodiscard]] bool any_tracked() const { return !lanes_.empty(); }
   [[nodiscard]] bool any_urgent() const;
+  [[nodiscard]] std::uint64_t latest_batch() const { return batches_; }
+  // Every batch with a lower number has ended.
+  [[nodiscard]] std::uint64_t oldest_batch() const;
   // Whether the oldest work of some stream uses pages on the host.
   [[nodiscard]] bool is_reading_in_place() const;
   // When a stream was last seen to have run out of work.
@@ -140,6 +144,7 @@ class InFlightTracker {
   std::map<std::pair<CUcontext, bool>, std::vector<CUevent>> idle_events_;
   Clock::time_point last_end_;
   Clock::time_point busy_since_;
+  std::uint64_t batches_ = 0;
 };
 
 }  // namespace spillway

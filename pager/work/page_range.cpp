@@ -47,6 +47,8 @@ void PageRangeFinder::add(Region& region, std::span<const DeviceAddress> pointer
   }
 }
 
+void PageRangeFinder::add_tensor(Region& region, Span bytes) { add_range(region, bytes, likely); }
+
 void fit_to_budget(std::vector<PageRange>& page_ranges, const Residency& residency,
                    std::vector<PageId>& uncut) {
   const auto bytes_of = [&](const PageRange& page_range) { return page_range.bytes(residency); };

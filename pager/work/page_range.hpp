@@ -25,6 +25,8 @@ class PageRangeFinder {
   void start(const Work& work, Bytes budget);
   // The pointers are in order, and all lead to the region.
   void add(Region& region, std::span<const DeviceAddress> pointers);
+  // For bytes that an adapter knows to be a tensor's. Those of one region come in order.
+  void add_tensor(Region& region, Span bytes);
 
   std::vector<PageRange> likely;
   std::vector<PageRange> possible;  // only of arenas

@@ -35,15 +35,15 @@ class ReachFinder {
 
   void find() {
     start();
-    for_each_pointee(table_, reach_.pointers,
-                     [&](Region& region, std::span<const DeviceAddress> own) {
-                       refer_to(region);
-                       if (work_.has_operands && is_arena(region) && use_operands(region, own))
-                         return;
-                       page_ranges_.add(region, own);
-                       reach_into(region);
-                       if (scans_) look_behind(region);
-                     });
+    for_each_pointee(
+        table_, reach_.pointers, [&](Region& region, std::span<const DeviceAddress> own) {
+          refer_to(region);
+          if (work_.has_operands && is_arena(region) && use_operands(region, own)) return;
+          const bool by_tensor = use_tensors(region, own);
+          if (!by_tensor) page_ranges_.add(region, own);
+          by_tensor&& keeps_to_tensors() ? reach_tensors(region, own) : reach_into(region);
+          if (scans_) look_behind(region);
+        });
     if (by_extents_) {
       for (const PageRange& page_range : page_ranges_.possible) reach_pages(page_range.pages());
     }
@@ -94,7 +94,7 @@ class ReachFinder {
           0)
         return;
       refer_to(region);
-      page_ranges_.add(region, own);
+      if (!use_tensors(region, own)) page_ranges_.add(region, own);
     });
   }
 
@@ -113,6 +113,39 @@ class ReachFinder {
     return true;
   }
 
+  // False, and does nothing, unless adapters know what each of the pointers leads to.
+  bool use_tensors(Region& region, std::span<const DeviceAddress> pointers) {
+    const auto is_known = [&](DeviceAddress at) { return table_.has_bounds_for(region, at); };
+    if (region.pages.empty() || !std::ranges::all_of(pointers, is_known)) return false;
+    for (const DeviceAddress pointer : pointers) {
+      const std::optional<Span> tensor = table_.tensor_at(region, pointer);
+      if (!tensor) continue;
+      DeviceAddress end = 0;
+      for (const Span& operand : work_.spans) {
+        if (operand.contains(pointer)) end = std::max(end, operand.end());
+      }
+      end = end != 0 ? std::min(end, tensor->end()) : tensor->end();
+      page_ranges_.add_tensor(region, {pointer, end - pointer});
+    }
+    return true;
+  }
+
+  // The other modes promise only allocations, and their scans read all of one.
+  [[nodiscard]] bool keeps_to_tensors() const { return work_.kernel != 0 && !scans_; }
+
+  // As with allocations, a pointer may lie up to a granule outside its tensor: at its end, or
+  // before its start by a convolution's padding. Wide loads can go a little past a tensor's end.
+  void reach_tensors(const Region& region, std::span<const DeviceAddress> pointers) {
+    constexpr Bytes kLongestOverrun = 64 * kKiB;
+    std::size_t reached = 0;
+    for (const DeviceAddress pointer : pointers) {
+      const Span near = table_.tensors.widened({pointer - kGranule, 2 * kGranule});
+      const std::size_t first = std::max(reached, region.page_index(near.address));
+      reached = std::max(first, region.pages_before(near.end() + kLongestOverrun));
+      reach_pages(std::span(region.pages).subspan(first, reached - first));
+    }
+  }
+
   // Strides can carry an operand from one allocation into others.
   void reach_operand(Span operand) {
     table_.for_each_region_in(operand, [&](Region& region) {
@@ -125,9 +158,16 @@ class ReachFinder {
     return region.is_arena(table_.residency.expected_budget());
   }
 
+  // Such as the pool that ggml maps piece by piece for its temporaries.
+  [[nodiscard]] bool is_small(const Region& region) const {
+    return region.paged_bytes <= table_.residency.expected_budget() / 4;
+  }
+
   void reach_into(const Region& region) {
     if (by_extents_ && is_arena(region)) {
       reach_.guessed.push_back(&region);
+    } else if (keeps_to_tensors() && is_small(region)) {
+      reach_pages(region.pages);
     } else if (!region.whole) {
       make_reach_unknown(UnknownReach::mapped_in_pieces);
     } else if (work_.kernel != 0 && is_arena(region)) {

@@ -94,7 +94,7 @@ class Planner {
         return false;
       }
       const bool may_wait = request_.waits_for_better_victim && reason != Reason::budget;
-      const Choice choice = policy_.choose_victim(residency_, distance, may_wait);
+      const Choice choice = choose_victim(distance, reason, may_wait);
       if (choice.frames.count > plan_.frames.count) plan_.frames = choice.frames;
       if (!choice.victim) return false;
       --request_.evict_slots;
@@ -104,6 +104,30 @@ class Planner {
       begin({*choice.victim, Tier::host, reason, choice.returns});
     }
     return true;
+  }
+
+  // While the live pages fit, only dead ones should leave. Then no byte moves and no RAM is pinned.
+  Choice choose_victim(std::uint64_t distance, Reason reason, bool may_wait) {
+    if (!live_pages_fit_) live_pages_fit_ = live_pages_fit();
+    if (*live_pages_fit_) {
+      residency_.evicts_only_dead = true;
+      const Choice dead = policy_.choose_victim(residency_, distance, false);
+      residency_.evicts_only_dead = false;
+      const bool can_wait = reason == Reason::predicted || (may_wait && residency_.in_flight != 0);
+      if (dead.victim || can_wait) return dead;
+    }
+    return policy_.choose_victim(residency_, distance, may_wait);
+  }
+
+  // False if no page is droppable.
+  [[nodiscard]] bool live_pages_fit() const {
+    Bytes live = 0;
+    bool any_droppable = false;
+    residency_.pages.for_each([&](PageId /*id*/, const PageState& page) {
+      any_droppable = any_droppable || page.droppable;
+      if (page.demanded || !(page.can_drop() || page.dying)) live += page.bytes;
+    });
+    return any_droppable && live <= residency_.expected_budget();
   }
 
   void begin(const Move& move) {
@@ -117,6 +141,7 @@ class Planner {
   Plan plan_;
   Bytes set_aside_ = 0;
   int waiting_ = 0;
+  std::optional<bool> live_pages_fit_;  // worked out for the first eviction
 };
 
 }  // namespace

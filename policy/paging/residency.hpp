@@ -52,8 +52,10 @@ struct PageState {
   Tier tier = Tier::none;  // where a moving page comes from
   std::uint32_t pins = 0;  // pieces of work in flight that reach it by their arguments
   bool moving = false;
-  bool blank = false;  // unmapped since it last held anything, so there is nothing to copy
-  bool dead = false;   // freed into a pool, and not handed out again
+  bool blank = false;      // unmapped since it last held anything, so there is nothing to copy
+  bool dead = false;       // freed into a pool or a framework's cache, and not used since
+  bool droppable = false;  // while it is dead it needs no frame; see TensorTracker
+  bool dying = false;      // it will be dead when the work in flight has ended
   bool has_host_copy = false;
   bool awaiting_use = false;    // fetched, and not used since
   bool leaves_unused = false;   // it was awaiting use when its move began
@@ -68,6 +70,8 @@ struct PageState {
   Bytes saved_bytes = 0;   // by that, when it was last stored
 
   [[nodiscard]] bool is_stored() const { return stored != Stored::no; }
+  [[nodiscard]] bool can_drop() const { return dead && droppable; }
+  [[nodiscard]] bool is_dropped() const { return can_drop() && stored == Stored::empty; }
   [[nodiscard]] bool has_copy() const { return has_host_copy || has_stored_copy; }
   // Waiting for it would change nothing.
   [[nodiscard]] bool is_settled() const { return fixed || (tier == Tier::device && !moving); }
@@ -102,6 +106,7 @@ struct Residency {
   std::uint32_t followers_in_flight = 0;  // of those; see Pins::follows_addresses
   std::uint32_t unknown_in_flight = 0;
   bool any_address_stored = false;
+  bool evicts_only_dead = false;  // the planner sets this while it asks for such a victim
 
   Bytes page_bytes = 0;  // of the largest pages
   Bytes budget = 0;
@@ -127,7 +132,7 @@ struct Residency {
   [[nodiscard]] bool is_over_budget() const { return device_bytes - leaving_bytes > budget; }
   // Making a host frame takes ten times as long as filling it.
   [[nodiscard]] bool needs_new_frame(const PageState& page) const {
-    return !page.has_copy() && !spare_host_frames.contains(page.bytes);
+    return !page.has_copy() && !page.can_drop() && !spare_host_frames.contains(page.bytes);
   }
   [[nodiscard]] bool can_move(const PageState& page) const {
     return unknown_in_flight == 0 && page.pins == 0 && !page.moving && !page.fixed &&
@@ -135,6 +140,7 @@ struct Residency {
   }
   [[nodiscard]] bool can_evict(const PageState& page) const {
     return page.tier == Tier::device && !page.demanded && can_move(page) &&
+           (page.dead || !evicts_only_dead) &&
            host_bytes + page.bytes - page.saved_bytes <= host_limit + lower_tier_room;
   }
 
@@ -212,6 +218,7 @@ struct Residency {
   void set_dead(PageId id, bool dead, bool is_mapped) {
     PageState& page = pages[id];
     page.dead = dead;
+    page.dying = false;
     if (dead && page.tier == Tier::host && !page.moving && !is_mapped) page.blank = true;
   }
 
@@ -222,7 +229,8 @@ struct Residency {
     page.awaiting_use = page.tier == Tier::host;
     bytes_on(other(page.tier)) += page.bytes;
     (page.tier == Tier::device ? leaving_bytes : arriving_bytes) += page.bytes;
-    if (page.tier == Tier::device && !page.has_copy()) take_spare_frame(page.bytes);
+    if (page.tier == Tier::device && !page.has_copy() && !page.can_drop())
+      take_spare_frame(page.bytes);
   }
 
   // A resident page is copied to the host while it stays mapped. Work may go on changing it.
@@ -248,6 +256,7 @@ struct Residency {
     bool was_dead = false;  // when the move began
     bool is_mapped = false;
     bool has_host_frame = false;
+    bool was_dropped = false;  // it left the device without taking a frame
   };
 
   void end_move(PageId id, const MoveEnd& end) {
@@ -259,6 +268,8 @@ struct Residency {
     page.moving = false;
     page.awaiting_use = page.awaiting_use && arrived;
     page.has_host_copy = page.tier == Tier::device && end.has_host_frame;
+    if (page.tier == Tier::device) page.stored = Stored::no;
+    if (arrived && end.was_dropped) page.stored = Stored::empty;
     page.blank = (page.blank || (arrived && end.was_dead)) && !end.is_mapped;
     if (!arrived && page.tier == Tier::device) page.saved_bytes = 0;
   }

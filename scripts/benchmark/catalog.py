@@ -108,6 +108,7 @@ class Workload:
     tier_modes: tuple[str, ...] = ()
     # Those that wait for the link to carry floats. Compression should not slow the others.
     compressible_rows: tuple[str, ...] = ()
+    model_variable: str | None = None  # that must name a file of the user's
 
     def rows(self, phases: tuple[str, ...]) -> list[str]:
         return [f"{self.name}-{phase}" for phase in phases] or [self.name]
@@ -222,6 +223,24 @@ WORKLOADS = (
         peer=Peer("--offload"),
         used_gib=16.4,
     ),
+    # The sizes are those of Llama-3-8B in Q8_0 and Qwen3-30B-A3B in Q4_0.
+    *(
+        Workload(
+            name,
+            Path("demo/llama_steps"),
+            peak_gib,
+            budget_gib,
+            arguments=(name, variable),
+            phases=("prefill", "decode"),
+            peer=Peer("--offload", WEIGHT_SHARE),
+            read_gib={"llama-moe-decode": 0.6},  # the experts that a token reads from the host
+            model_variable=variable,
+        )
+        for name, variable, peak_gib, budget_gib in (
+            ("llama-dense", "BENCH_DENSE_GGUF", 9, 5),
+            ("llama-moe", "BENCH_MOE_GGUF", 17.5, 9),
+        )
+    ),
     # GPU tests whose right result is also a speed.
     *(
         Workload(name, script, 4, 2, modules, arguments, takes_steps=False)
@@ -235,11 +254,10 @@ WORKLOADS = (
     ),
 )
 
-# The other two refuse to go past the card that they are told of.
 PYTORCH_ALLOCATORS: Mapping[str, Mapping[str, str]] = {
     "native": {},
-    "expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True", "SPILLWAY_SIZE": "max"},
-    "async": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync", "SPILLWAY_SIZE": "max"},
+    "expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+    "async": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
 }
 
 

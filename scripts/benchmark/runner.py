@@ -59,6 +59,8 @@ def reason_to_skip(plan: Plan, mode: Mode) -> str | None:
         return ""
     if mode.policy is None and not plan.fits_resident:
         return "it does not fit this card"
+    if (variable := plan.workload.model_variable) and not os.environ.get(variable):
+        return f"{variable} names no model"
     for module in plan.workload.modules + (peer.modules if peer else ()):
         if importlib.util.find_spec(module) is None:
             return f"{module} is not installed"

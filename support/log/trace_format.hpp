@@ -35,6 +35,9 @@ enum class Kind : std::uint8_t {
   discard = 18,
   reuse = 19,
   run = 20,  // a hash of the id of the `spillway run` that the process is under
+  place_tensor = 21,
+  allocate_tensor = 22,
+  free_tensor = 23,
 };
 
 // Bits of a work's flags.

@@ -50,6 +50,8 @@ struct Settings {
   Bytes page = 64 * kMiB;
   PolicyKind policy = PolicyKind::learned;
   Overlap overlap = Overlap::automatic;
+  bool adapters = true;
+  bool poison = false;
   std::string log;
   Bytes log_size = 256 * kMiB;
   std::string trace;

@@ -27,6 +27,7 @@ class Case:
     settings: Mapping[str, str] = field(default_factory=dict)  # for the paged run
     paged_processes: int = 1
     logged_event: str | None = None
+    drops_memory: bool = False  # some of it must have been dead
     counts_launches: bool = False
     alone: bool = False  # it fills the card, so nothing runs beside it
     must_move: bool = True  # else pages need only be on the host, where kernels can use them
@@ -83,7 +84,7 @@ def on_jax(name: str, program: str, budget_mib: int, **settings: str) -> Case:
     )
 
 
-LARGEST_CARD = {"SPILLWAY_SIZE": "max"}
+EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 ONE_RANK_ON_LOOPBACK = (
     "--nnodes=1",
     "--nproc-per-node=1",
@@ -110,6 +111,14 @@ CASES = (
         ("compiled",),
         modules=("torch", "triton"),
         variables={"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+    ),
+    Case("dead memory in PyTorch's cache", "dead_memory.py", ("native",), drops_memory=True),
+    Case(
+        "dead memory in expandable segments",
+        "dead_memory.py",
+        ("expandable",),
+        variables=EXPANDABLE,
+        drops_memory=True,
     ),
     Case(
         "LoRA fine-tune with peft",
@@ -142,15 +151,13 @@ CASES = (
         "PyTorch's expandable segments",
         "torch_allocators.py",
         ("expandable",),
-        variables={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
-        settings=LARGEST_CARD,
+        variables=EXPANDABLE,
     ),
     Case(
         "PyTorch's cudaMallocAsync allocator",
         "torch_allocators.py",
         ("cudaMallocAsync",),
         variables={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
-        settings=LARGEST_CARD,
     ),
     Case("torch.cuda.graph", "torch_graphs.py", ("captured",)),
     Case("cuDNN", "libraries.py", ("cudnn",)),

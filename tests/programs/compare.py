@@ -20,7 +20,8 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 def run_pairs(case: Case, build: Path, timeout_s: float) -> list[tuple[Outcome, Outcome]]:
     """The bare and the paged run of each shard."""
     common = {**ONE_THREAD, "SPILLWAY_TEST_BUILD": str(build), **case.variables}
-    paging = {**common, **preload_variables(build, case.budget_mib), **case.settings}
+    poison = {"SPILLWAY_POISON": "on"} if "torch" in case.modules else {}
+    paging = {**common, **preload_variables(build, case.budget_mib), **poison, **case.settings}
     deadline = time.monotonic() + timeout_s
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="spillway-program-"))
@@ -68,6 +69,10 @@ def fault_in_paging(case: Case, paged: Outcome, bare_digest: str | None) -> str 
         )
     if case.logged_event and not logs[0].counts()[case.logged_event]:
         return f"logged no {case.logged_event} event"
+    if case.drops_memory and not logs[0].summary["dropped_bytes"]:
+        return "dropped no dead memory"
+    if any(event["event"] == "adapter" and not event["active"] for event in logs[0].events):
+        return "turned an adapter off"
     gated, profiled = str(logs[0].summary["launches"]), paged.printed("launches")
     if case.counts_launches and gated != profiled:
         return f"had {gated} launches at the gate and {profiled} in CUPTI"

@@ -7,6 +7,7 @@
 #include "support/base/host_memory.hpp"
 #include "support/base/text.hpp"
 #include "support/run/run_folder.hpp"
+#include "support/settings/adapter_names.hpp"
 #include "tools/doctor/check.hpp"
 
 namespace spillway::inspect {
@@ -26,6 +27,17 @@ Check check_settings(const LoadedSettings& loaded) {
   if (!loaded.warnings.empty())
     return {"settings", Verdict::warning, loaded.warnings.front(), "correct or remove it"};
   return {"settings", Verdict::ok, "valid"};
+}
+
+Check check_adapters(const Settings& settings) {
+  if (!settings.adapters)
+    return {"adapters", Verdict::warning,
+            "off, so dead memory is copied and pages move between kernels",
+            "set SPILLWAY_ADAPTERS=on"};
+  std::string names;
+  for (const auto& [library, knows] : kAdapterNames)
+    names += fmt::format("{}{} {}", names.empty() ? "" : ", ", library, knows);
+  return {"adapters", Verdict::ok, names};
 }
 
 Check check_ram(const Settings& settings, const HostMemory::Figures& ram) {
@@ -74,9 +86,12 @@ Check check_run_folder(const Settings& settings) {
 
 Checks check_machine(const LoadedSettings& loaded, const std::string& root) {
   const HostMemory::Figures ram = HostMemory(root).measure();
-  return {check_settings(loaded), check_ram(loaded.settings, ram),
-          check_cgroup(ram.total, ram.installed), check_wsl(root),
-          check_run_folder(loaded.settings)};
+  return {check_settings(loaded),
+          check_ram(loaded.settings, ram),
+          check_cgroup(ram.total, ram.installed),
+          check_wsl(root),
+          check_run_folder(loaded.settings),
+          check_adapters(loaded.settings)};
 }
 
 Check check_numa(int node, const std::string& root) {

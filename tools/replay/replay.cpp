@@ -43,6 +43,9 @@ class Walk {
       if (kind == Kind::discard || kind == Kind::reuse) {
         listener_.set_dead(table_.find(first)->pages, kind == Kind::discard);
       }
+      if (kind == Kind::place_tensor) table_.tensors.assign({first, second}, {.lasts = true});
+      if (kind == Kind::allocate_tensor) allocate_tensor({first, second});
+      if (kind == Kind::free_tensor) free_tensor({first, second});
       if (kind == Kind::launch) listener_.launch(first, describe(trace_.launches[first]));
       if (kind == Kind::wait) listener_.wait();
     }
@@ -73,6 +76,7 @@ class Walk {
   }
 
   void free(Region& region) {
+    table_.tensors.erase(region.span);
     for (const PageId id : region.pages) listener_.remove(id);
     table_.defer_free(region);
     table_.collect();
@@ -82,6 +86,27 @@ class Walk {
     for (const PageId id : pages) listener_.remove(id);
     table_.defer_free(pages);
     table_.collect();
+  }
+
+  void allocate_tensor(Span span) {
+    Region* region = table_.find(span.address);
+    if (region == nullptr) return;
+    region->has_tensor_reports = true;
+    table_.tensors.assign(span, {});
+    for (const PageId id : region->pages_in(span)) table_.residency.pages[id].droppable = true;
+    listener_.set_dead(region->pages_in(span), false);
+  }
+
+  void free_tensor(Span span) {
+    table_.tensors.erase(span);
+    const Region* region = table_.find(span.address);
+    if (region == nullptr) return;
+    for (std::size_t i = region->page_index(span.address); i < region->pages_before(span.end());
+         ++i) {
+      const PageState& page = table_.residency.pages[region->pages[i]];
+      if (page.droppable && !table_.tensors.overlaps({region->starts[i], page.bytes}))
+        listener_.set_dead({&region->pages[i], 1}, true);
+    }
   }
 
   void note_stored(Region* target, Region* holder) {

@@ -41,6 +41,8 @@ class MemoryCheck {
     const auto [kind, first, second] = event;
     if (kind == Kind::allocate || kind == Kind::reserve) add_region({first, second}, kind);
     if (kind == Kind::discard || kind == Kind::reuse) require(regions_.contains(first));
+    if (kind == Kind::place_tensor || kind == Kind::allocate_tensor || kind == Kind::free_tensor)
+      require(first < kHighestAddress && second != 0 && second <= kMostAlive);
     if (kind == Kind::free) remove_region(first);
     if (kind == Kind::map) map(first, second);
     if (kind == Kind::create) require(handles_.emplace(first, Handle{charge(second)}).second);
@@ -132,6 +134,9 @@ class DeviceReader {
       case Kind::reserve:
       case Kind::map:
       case Kind::stored:
+      case Kind::place_tensor:
+      case Kind::allocate_tensor:
+      case Kind::free_tensor:
         return add({kind, at(0), at(1)});
       case Kind::free:
       case Kind::release:

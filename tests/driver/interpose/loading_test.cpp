@@ -56,7 +56,8 @@ TEST_CASE("a program without CUDA runs as before with no thread and no file", "[
 TEST_CASE("the library exports only its hooks", "[sim][plain]") {
   for (const std::string& symbol : library_exports()) {
     INFO(symbol);
-    CHECK((symbol == "dlsym" || symbol == "dlvsym" ||
+    CHECK((symbol == "dlsym" || symbol == "dlvsym" || symbol == "ggml_backend_tensor_alloc" ||
+           symbol.starts_with("_ZN3c1027reportMemoryUsageToProfiler") ||
            symbol.find("@libcublas") != std::string::npos ||
            symbol.starts_with("nvmlDeviceGetMemoryInfo") || symbol.starts_with("ibv_cmd_re") ||
            symbol.starts_with("mlx5dv_devx_umem_reg") || symbol.starts_with("gdr_pin_buffer") ||

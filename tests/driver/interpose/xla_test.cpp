@@ -53,15 +53,16 @@ TEST_CASE("XLA allocates from a pool unless the user has chosen", "[sim]") {
       {"none", "", "allocator=cuda_async preallocate=no memory_fraction=3.0 "},
       {"no preallocation", "", "allocator=cuda_async preallocate=no memory_fraction=3.0 "},
       {"fraction", "", "allocator=cuda_async memory_fraction=0.5 preallocate=no "},
-      {"none", "SPILLWAY_SIZE", "allocator=cuda_async preallocate=no "},
+      {"none", "SPILLWAY_SIZE=64M", "allocator=cuda_async preallocate=no "},
       {"preallocation", "", "allocator=default preallocate=yes "},
       {"allocator", "", "allocator=bfc "},
-      {"none", "XLA_PYTHON_CLIENT_ALLOCATOR", "allocator=default "},
-      {"none", "SPILLWAY_DISABLE", "allocator=default "},
+      {"none", "XLA_PYTHON_CLIENT_ALLOCATOR=default", "allocator=default "},
+      {"none", "SPILLWAY_DISABLE=1", "allocator=default "},
+      {"none", "SPILLWAY_ADAPTERS=off", "allocator=default "},
   }));
   auto setup =
       preloaded(start_xla, choice).with({{"SPILLWAY_VRAM", "32M"}, {"SPILLWAY_LIMIT", "96M"}});
-  if (!variable.empty())
-    setup = setup.with({{variable, variable == "SPILLWAY_SIZE" ? "64M" : "1"}});
+  if (const std::size_t equals = variable.find('='); equals != std::string::npos)
+    setup = setup.with({{variable.substr(0, equals), variable.substr(equals + 1)}});
   check(setup, [&seen = seen](const Outcome& outcome) { CHECK(outcome.out == seen + "\n"); });
 }

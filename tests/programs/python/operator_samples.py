@@ -60,9 +60,12 @@ class Churn:
 
 
 def overwrite_cached_blocks() -> None:
-    """Some operators leave part of an output unwritten. Now it holds the same in every run."""
+    """Some operators leave part of an output unwritten. Now it holds the same in every run.
+
+    The byte is the one that SPILLWAY_POISON puts into a block that was dropped.
+    """
     sizes = [MIB] * 8 + [10 * MIB] * 2
-    blocks = [torch.full((size,), 0x3C, dtype=torch.uint8, device=DEVICE) for size in sizes]
+    blocks = [torch.full((size,), 0xFF, dtype=torch.uint8, device=DEVICE) for size in sizes]
     del blocks
 
 
