@@ -105,6 +105,7 @@ class Workload:
     used_gib: float = math.inf
     # For a row that reads less in a step than the budget leaves out.
     read_gib: Mapping[str, float] = field(default_factory=dict)
+    passes: int = 1  # over its memory, in a step
     tier_modes: tuple[str, ...] = ()
     # Those that wait for the link to carry floats. Compression should not slow the others.
     compressible_rows: tuple[str, ...] = ()
@@ -213,6 +214,14 @@ WORKLOADS = (
         budget_gib=8,
         modules=("torch", "transformers", "accelerate", "diffusers"),
         peer=Peer("--offload"),
+    ),
+    Workload(
+        "generate",
+        WORKLOAD_FOLDER / "generate.py",
+        peak_gib=4.3,
+        budget_gib=2,
+        modules=("torch", "transformers", "triton"),
+        passes=16,
     ),
     Workload(
         "flax-train",

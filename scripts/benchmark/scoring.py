@@ -71,7 +71,7 @@ def score_row(name: str, plan: Plan, runs: list[Run], link_bytes_per_s: float) -
         must_cross = must_cross if plan.has_budget else 0
         if name in plan.workload.read_gib:
             must_cross = min(must_cross, plan.workload.read_gib[name] * GIB)
-        link_bound_s = must_cross / link_bytes_per_s
+        link_bound_s = plan.workload.passes * must_cross / link_bytes_per_s
         floor_s = max(resident_s or 0, link_bound_s)
     cells = {run.mode.label: score_cell(name, run, digest, floor_s) for run in runs}
     digest_from = reference.mode.label if reference else None
