@@ -70,7 +70,7 @@ $(LINT_VENV)/installed: scripts/lint-requirements.txt
 	@touch $@
 
 # clang-tidy takes the same units as the compiler, since their files are known not to clash. The
-# files that are in none of them go by folder, but for the one that needs llama.cpp's headers.
+# files that are in none of them go by folder. One needs llama.cpp's headers, and so LLAMA_CPP.
 TIDY_UNITS := $(UNIT_FOLDERS) launch inspect unit driver sim
 $(foreach folder,$(UNIT_FOLDERS),$(eval \
 	tidy_$(folder) := $(filter-out $(COMPILED_ALONE),$(call sources_in,$(folder)))))
@@ -79,7 +79,8 @@ tidy_inspect := $(INSPECT_SOURCES)
 tidy_unit := $(UNIT_SOURCES)
 tidy_driver := $(DRIVER_SOURCES)
 tidy_sim := $(SIM_SOURCES)
-in_no_unit = $(filter-out scripts/llama/% $(foreach unit,$(TIDY_UNITS),$(tidy_$(unit))),$(filter %.cpp,$(1)))
+in_no_unit = $(filter-out $(if $(LLAMA_CPP),,scripts/llama/%) \
+	$(foreach unit,$(TIDY_UNITS),$(tidy_$(unit))),$(filter %.cpp,$(1)))
 tidy_sources = $(or $(tidy_$(1)),$(call in_no_unit,$(wildcard $(1:rest/%=%)/*.cpp)))
 tidy_units_of = $(foreach unit,$(TIDY_UNITS),$(if $(filter $(tidy_$(unit)),$(1)),$(unit))) \
 	$(patsubst %/,rest/%,$(sort $(dir $(call in_no_unit,$(1)))))
@@ -91,7 +92,7 @@ lint-tidy:
 
 # A unit that passed is checked again only when its folders, files or headers change.
 TIDY_FLAGS = -std=c++20 $(INCLUDES) -DSPILLWAY_VERSION='"$(VERSION)"' -DSPILLWAY_CHECKED \
-	-DCATCH_CONFIG_FAST_COMPILE
+	-DCATCH_CONFIG_FAST_COMPILE $(LLAMA_CPP:%=-isystem %/include)
 .SECONDEXPANSION:
 $(BUILD)/tidy/%/passed: $$(sort $$(dir $$(call tidy_sources,$$*))) .clang-tidy scripts/tidy.py
 	@mkdir -p $(@D)

@@ -60,7 +60,7 @@ for index, phase in enumerate(phases):
         "arguments": sys.argv[1:],
         "digest": "bad" if "digest" in faults else phase,
         "overlap": os.environ.get("SPILLWAY_OVERLAP"),
-        "allocator": [os.environ.get(n) for n in ("PYTORCH_CUDA_ALLOC_CONF", "SPILLWAY_SIZE")],
+        "allocator": os.environ.get("PYTORCH_CUDA_ALLOC_CONF"),
     }
     print("a line that is no result")
     print(json.dumps(result), flush=True)

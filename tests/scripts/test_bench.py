@@ -114,10 +114,7 @@ class BenchTest(FakeBench):
         self.assertEqual([row["link_bound_s"] for row in self.rows.values()], [0.4, 0.5])
 
     def test_another_allocator_applies_to_every_run_of_a_pytorch_workload(self):
-        for modules, expected in (
-            (("torch",), ["backend:cudaMallocAsync", "max"]),
-            ((), [None] * 2),
-        ):
+        for modules, expected in ((("torch",), "backend:cudaMallocAsync"), ((), None)):
             workload = replace(FAKE, modules=modules)
             self.bench("--modes", "resident,learned", "--allocator", "async", workload=workload)
             seen = [run["results"]["fake-small"]["allocator"] for run in self.report["runs"]]

@@ -32,5 +32,5 @@ class MakeTest(unittest.TestCase):
             return sorted(str(path.relative_to(ROOT)) for path in found)
 
         folders = ("interpose", "pager", "policy", "scripts", "support", "tests", "tools")
-        self.assertEqual(checked(), sources_in(*folders))
+        self.assertEqual(checked("LLAMA_CPP=/opt/llama.cpp"), sources_in(*folders))
         self.assertEqual(checked("ONLY=pager/gate tools"), sources_in("pager", "tools"))

@@ -212,6 +212,7 @@ TEST_CASE_METHOD(ScratchFolder,
   write("proc/self/mountinfo", "1 1 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n");
   write("sys/fs/cgroup/memory.max", "1073741824\n");
   loaded.settings.run_dir = path("no/such/folder");
+  loaded.settings.adapters = false;
   loaded.errors = {"a bad setting"};
   const Checks checks = check_machine(loaded, root());
   for (const Check& check : checks) CHECK_FALSE(check.remedy.empty());
