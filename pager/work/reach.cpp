@@ -41,7 +41,11 @@ class ReachFinder {
           if (work_.has_operands && is_arena(region) && use_operands(region, own)) return;
           const bool by_tensor = use_tensors(region, own);
           if (!by_tensor) page_ranges_.add(region, own);
-          by_tensor&& keeps_to_tensors() ? reach_tensors(region, own) : reach_into(region);
+          if (by_tensor && keeps_to_tensors()) {
+            reach_tensors(region, own);
+          } else {
+            reach_into(region);
+          }
           if (scans_) look_behind(region);
         });
     if (by_extents_) {
@@ -164,11 +168,9 @@ class ReachFinder {
   }
 
   void reach_into(const Region& region) {
-    if (by_extents_ && is_arena(region)) {
-      reach_.guessed.push_back(&region);
-    } else if (keeps_to_tensors() && is_small(region)) {
-      reach_pages(region.pages);
-    } else if (!region.whole) {
+    if (by_extents_ && is_arena(region)) return reach_.guessed.push_back(&region);
+    if (keeps_to_tensors() && is_small(region)) return reach_pages(region.pages);
+    if (!region.whole) {
       make_reach_unknown(UnknownReach::mapped_in_pieces);
     } else if (work_.kernel != 0 && is_arena(region)) {
       // Little else could move beside it.

@@ -46,8 +46,8 @@ Node host_node(const CUDA_HOST_NODE_PARAMS* parameters);
 
 // An event node does no work of its own. Its event is awaited before the whole launch, or recorded
 // after it.
-void await_event(CUstream stream, CUevent event);
-void record_event(CUevent event, CUstream stream);
+void await_event(CUstream stream_handle, CUevent handle);
+void record_event(CUevent handle, CUstream stream_handle);
 
 // In a random order that the edges allow. A process always draws the same orders.
 void run_graph(const std::vector<Node>& nodes);
