@@ -109,7 +109,7 @@ CUresult Reservations::attach(const Mapping& mapping) {
 
 void Reservations::detach(Lock& lock, const Mapping& mapping) {
   Region& region = *state_.table.find(mapping.span.address);
-  if (std::exchange(region.whole, false) || state_.services.settings.overlap == Overlap::extents) {
+  if (std::exchange(region.whole, false)) {
     // One of our scans may be reading it.
     scheduler_.await_briefly(lock, [&] { return region.users == 0; });
   }

@@ -45,7 +45,7 @@ class CompressedAndDisk final : public LowerTier {
   CUresult restore(Lock& lock, PageId id) override { return restorer_.bring(lock, id); }
   bool everything_fits(const char* cause) override {
     if (restorer_.everything_fits()) return true;
-    if (cause != nullptr) restorer_.refuse(state_.residency.total_bytes(), cause);
+    restorer_.refuse(state_.residency.total_bytes(), cause);
     return false;
   }
 

@@ -14,8 +14,6 @@ namespace {
 constexpr auto kShortestStall = std::chrono::microseconds(50);
 
 bool has_frame(const PageState& page) { return !page.is_stored(); }
-bool is_at_rest(const PageState& page) { return !page.moving; }
-bool is_at_rest_on_a_frame(const PageState& page) { return is_at_rest(page) && has_frame(page); }
 
 }  // namespace
 
@@ -120,11 +118,8 @@ CUresult Gate::map_reach(Lock& lock, const Work& work, Ticket& ticket) {
     const UnknownReach reason = scanner_.scan(lock, work, reach);
     if (reason != UnknownReach::no) SPILLWAY_TRY(reach_everything(lock, work, reason, submitted));
   }
-  if (submitted.pins.follows_addresses) SPILLWAY_TRY(mapper.make_stored_addresses_usable(lock));
-  if (reach.guessed.empty() || !submitted.has_new_argument) return CUDA_SUCCESS;
-  // A kernel that runs once, as to fill a whole arena, then faults only on a page in mid-move.
-  const bool all = state_.lower_tier->everything_fits(nullptr);
-  return mapper.make_all_usable(lock, all ? is_at_rest : is_at_rest_on_a_frame);
+  return submitted.pins.follows_addresses ? mapper.make_stored_addresses_usable(lock)
+                                          : CUDA_SUCCESS;
 }
 
 CUresult Gate::reach_everything(Lock& lock, const Work& work, UnknownReach reason,

@@ -7,8 +7,6 @@
 namespace spillway {
 namespace {
 
-// The rest of an arena may be moving. A table of pointers has some near its start.
-constexpr Bytes kScannedInArena = 4 * kKiB;
 constexpr auto kSpin = std::chrono::microseconds(200);
 constexpr auto kScanPoll = std::chrono::microseconds(50);
 
@@ -68,13 +66,6 @@ std::vector<Scanner::Job> Scanner::list_jobs(const Work& work, const Reach& reac
     const Region& region = *reach.unscanned[i];
     if (&region == &variables.holder) {
       for (const Span run : variables.runs(work.context, kAlignment)) jobs.push_back({run, i});
-    } else if (std::ranges::count(reach.guessed, &region) != 0) {
-      for (const DeviceAddress pointer : std::set(work.pointers.begin(), work.pointers.end())) {
-        const Span page = state_.table.page_holding(region, pointer);
-        if (page.bytes == 0) continue;
-        const DeviceAddress start = round_down(pointer, kAlignment);
-        jobs.push_back({{start, std::min(kScannedInArena, page.end() - start)}, i});
-      }
     } else if (!region.whole) {
       for (const DeviceAddress start : region.starts) {
         jobs.push_back({state_.table.page_holding(region, start), i});

@@ -23,15 +23,6 @@ bool is_whole_elements(Bytes bytes, Has has) {
                              [&](Bytes each) { return bytes % each == 0 && has(bytes / each); });
 }
 
-// Whether the grid was sized for so many elements: all of its blocks but the last would be full.
-bool fills_grid(std::uint64_t elements, std::uint64_t threads) {
-  constexpr std::uint64_t kLargestBlock = 1024;
-  for (std::uint64_t each = 1; each <= kMostUnrolled; each *= 2) {
-    if (threads * each - elements < kLargestBlock * each) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 ArgumentSizes::ArgumentSizes(std::span<const std::uint64_t> integers) : integers_(integers) {
@@ -43,7 +34,6 @@ ArgumentSizes::ArgumentSizes(std::span<const std::uint64_t> integers) : integers
   std::vector<std::uint64_t> dimensions;
   for (const std::uint64_t integer : integers.subspan(1)) {
     if (integer / kMostCountedPerThread <= integers[0]) add(integer);
-    if (fills_grid(integer, integers[0])) largest_count_ = std::max(largest_count_, integer);
     if (integer > kLargestDimension) continue;
     dimensions.push_back(integer);
     // Tensor maps, and many loops, hold a dimension's last index.
@@ -88,9 +78,8 @@ void TensorBoundsGuesser::forget(Span range) {
   boundaries_.erase(boundaries_.lower_bound(range.address), boundaries_.lower_bound(range.end()));
 }
 
-TensorBoundsGuesser::Guess TensorBoundsGuesser::guess(DeviceAddress pointer, DeviceAddress end,
-                                                      const ArgumentSizes& sizes,
-                                                      Bytes budget) const {
+Bytes TensorBoundsGuesser::guess(DeviceAddress pointer, const ArgumentSizes& sizes,
+                                 Bytes budget) const {
   const auto own = boundaries_.find(round_down(pointer, kGranule));
   Bytes gap = budget;
   if (std::next(own) != boundaries_.end()) {
@@ -100,24 +89,16 @@ TensorBoundsGuesser::Guess TensorBoundsGuesser::guess(DeviceAddress pointer, Dev
   }
   gap = std::max(gap, budget / kTrustedFractionOfBudget);
   const Bytes generous = sizes.limit(std::min(gap, budget / 2));
-  Guess guess{.likely = generous, .longest = std::max(gap, sizes.largest_count() * sizeof(float))};
-  const auto neighbour = std::find_if(std::next(own), boundaries_.end(),
-                                      [&](const auto& it) { return is_in_use(it.second); });
-  if (neighbour != boundaries_.end()) {
-    guess.longest = std::max(guess.longest, neighbour->second.address - pointer);
-  }
-  if (end > pointer && sizes.spans(end - pointer)) guess.longest = end - pointer;
 
   // The furthest that fits: reading a matrix in place costs far more than fetching too much.
   for (auto next = boundaries_.upper_bound(pointer + generous); --next != own;) {
     const Bytes length = next->second.address - pointer;
     if (length <= generous && (is_in_use(next->second) || length == generous) &&
         sizes.contains(length)) {
-      guess.likely = length;
-      break;
+      return length;
     }
   }
-  return guess;
+  return generous;
 }
 
 }  // namespace spillway

@@ -1,6 +1,6 @@
 // Guesses how far a pointer into an arena will be followed. An arena is one allocation that holds
 // many tensors, so a tensor's end is a place that another pointer, or the end of a copy, has led
-// to.
+// to. A wrong guess costs only time.
 #pragma once
 
 #include <cstdint>
@@ -23,27 +23,19 @@ class ArgumentSizes {
   [[nodiscard]] bool contains(Bytes bytes) const;
   // As a count of elements, or as rows times a stride in bytes. Neither is likely to be chance.
   [[nodiscard]] bool spans(Bytes bytes) const;
-  [[nodiscard]] std::uint64_t largest_count() const { return largest_count_; }
 
  private:
-  std::uint64_t largest_count_ = 0;
   std::span<const std::uint64_t> integers_;
   std::vector<std::uint64_t> elements_;  // in order
 };
 
 class TensorBoundsGuesser {
  public:
-  struct Guess {
-    Bytes likely;
-    Bytes longest;
-  };
-
   void note(std::span<const DeviceAddress> boundaries);
   void forget(Span range);
 
-  // For a pointer that has been noted, in an arena that ends at `end`.
-  [[nodiscard]] Guess guess(DeviceAddress pointer, DeviceAddress end, const ArgumentSizes& sizes,
-                            Bytes budget) const;
+  // The bytes that are likely to be used from a pointer that has been noted.
+  [[nodiscard]] Bytes guess(DeviceAddress pointer, const ArgumentSizes& sizes, Bytes budget) const;
 
  private:
   struct Boundary {

@@ -233,7 +233,7 @@ void Scheduler::report_gpu_error(CUresult error) {
   if (state_.lower_tier->is_on() && overlap != Overlap::off) {
     advice =
         "it hides pointers to pages that were compressed or on the disk: set SPILLWAY_OVERLAP=off";
-  } else if (overlap == Overlap::allocations || overlap == Overlap::extents) {
+  } else if (overlap == Overlap::allocations) {
     advice = "a kernel does not keep to its arguments: set SPILLWAY_OVERLAP=auto";
   }
   if (advice == nullptr) return;

@@ -87,8 +87,7 @@ class LowerTier {
 
   // Makes a stored page usable. The caller keeps it from being stored again.
   virtual CUresult restore(Lock& /*lock*/, PageId /*id*/) { return CUDA_SUCCESS; }
-  // Whether all pages could be mapped at one time. If not and there is a `cause` for needing that,
-  // the user is told.
+  // Whether all pages could be mapped at one time. If not, the user is told the cause of the need.
   virtual bool everything_fits(const char* /*cause*/) { return true; }
 
   // For the gate; see LaunchRestorer.

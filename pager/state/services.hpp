@@ -39,8 +39,7 @@ struct Services {
   // reached by every kernel. A page that is stored cannot be mapped for unknown work as a
   // precaution.
   [[nodiscard]] bool follows_stored_addresses() const {
-    return settings.overlap == Overlap::allocations || settings.overlap == Overlap::extents ||
-           settings.compress || !settings.disk.empty();
+    return settings.overlap == Overlap::allocations || settings.compress || !settings.disk.empty();
   }
 
   const Driver driver;

@@ -27,7 +27,6 @@ void PageRangeFinder::start(const Work& work, Bytes budget) {
   budget_ = budget;
   sizes_.reset();
   likely.clear();
-  possible.clear();
   uncut.clear();
 }
 
@@ -40,10 +39,7 @@ void PageRangeFinder::add(Region& region, std::span<const DeviceAddress> pointer
   if (!sizes_) sizes_.emplace(integers_ = work_->sizes());
   region.ranges.note(pointers);
   for (const DeviceAddress pointer : pointers) {
-    const TensorBoundsGuesser::Guess guess =
-        region.ranges.guess(pointer, region.span.address + region.used, *sizes_, budget_);
-    add_range(region, {pointer, guess.likely}, likely);
-    add_range(region, {pointer, guess.longest}, possible);
+    add_range(region, {pointer, region.ranges.guess(pointer, *sizes_, budget_)}, likely);
   }
 }
 

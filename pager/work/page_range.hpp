@@ -29,8 +29,7 @@ class PageRangeFinder {
   void add_tensor(Region& region, Span bytes);
 
   std::vector<PageRange> likely;
-  std::vector<PageRange> possible;  // only of arenas
-  std::vector<PageId> uncut;        // the likely pages, if fit_to_budget() has cut them
+  std::vector<PageId> uncut;  // the likely pages, if fit_to_budget() has cut them
 
  private:
   const Work* work_ = nullptr;

@@ -27,30 +27,26 @@ class ReachFinder {
               Reach& reach)
       : table_(table),
         work_(work),
-        scans_(work.kernel != 0 &&
-               (overlap == Overlap::allocations || overlap == Overlap::extents)),
-        by_extents_(overlap == Overlap::extents && work.kernel != 0),
+        scans_(work.kernel != 0 && overlap == Overlap::allocations),
         submitted_(submitted),
         reach_(reach) {}
 
   void find() {
     start();
-    for_each_pointee(
-        table_, reach_.pointers, [&](Region& region, std::span<const DeviceAddress> own) {
-          refer_to(region);
-          if (work_.has_operands && is_arena(region) && use_operands(region, own)) return;
-          const bool by_tensor = use_tensors(region, own);
-          if (!by_tensor) page_ranges_.add(region, own);
-          if (by_tensor && keeps_to_tensors()) {
-            reach_tensors(region, own);
-          } else {
-            reach_into(region);
-          }
-          if (scans_) look_behind(region);
-        });
-    if (by_extents_) {
-      for (const PageRange& page_range : page_ranges_.possible) reach_pages(page_range.pages());
-    }
+    for_each_pointee(table_, reach_.pointers,
+                     [&](Region& region, std::span<const DeviceAddress> own) {
+                       refer_to(region);
+                       if (work_.has_operands && is_arena(region) && use_operands(region, own))
+                         return;
+                       const bool by_tensor = use_tensors(region, own);
+                       if (!by_tensor) page_ranges_.add(region, own);
+                       if (by_tensor && keeps_to_tensors()) {
+                         reach_tensors(region, own);
+                       } else {
+                         reach_into(region);
+                       }
+                       if (scans_) look_behind(region);
+                     });
     submitted_.arguments = submitted_.regions.size();
     if (work_.kernel != 0) add_hints();
     fit_to_budget(page_ranges_.likely, table_.residency, page_ranges_.uncut);
@@ -70,7 +66,6 @@ class ReachFinder {
     reach_.needs_check = work_.unknown_reach == UnknownReach::not_scanned;
     reach_.unknown_reach = reach_.needs_check ? UnknownReach::no : work_.unknown_reach;
     reach_.unscanned.clear();
-    reach_.guessed.clear();
     reach_.pointers = work_.pointers;
     reach_.hints = work_.hints;
     page_ranges_.start(work_, table_.residency.expected_budget());
@@ -134,7 +129,7 @@ class ReachFinder {
     return true;
   }
 
-  // The other modes promise only allocations, and their scans read all of one.
+  // The other mode promises only allocations, and its scans read all of one.
   [[nodiscard]] bool keeps_to_tensors() const { return work_.kernel != 0 && !scans_; }
 
   // As with allocations, a pointer may lie up to a granule outside its tensor: at its end, or
@@ -168,7 +163,6 @@ class ReachFinder {
   }
 
   void reach_into(const Region& region) {
-    if (by_extents_ && is_arena(region)) return reach_.guessed.push_back(&region);
     if (keeps_to_tensors() && is_small(region)) return reach_pages(region.pages);
     if (!region.whole) {
       make_reach_unknown(UnknownReach::mapped_in_pieces);
@@ -246,7 +240,6 @@ class ReachFinder {
   PageTable& table_;
   const Work& work_;
   const bool scans_;  // every kernel is trusted for as long as scans find no address behind it
-  const bool by_extents_;
   InFlightWork& submitted_;
   Reach& reach_;
   PageRangeFinder& page_ranges_ = reach_.page_ranges;

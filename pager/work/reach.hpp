@@ -11,8 +11,7 @@ struct Reach {
   UnknownReach unknown_reach = UnknownReach::no;
   // Its reach is known only if a sample, taken just before it runs, shows no stored address.
   bool needs_check = false;
-  std::vector<Region*> unscanned;      // behind its pointers, and due for a scan
-  std::vector<const Region*> guessed;  // arenas that it is taken to reach only parts of
+  std::vector<Region*> unscanned;  // behind its pointers, and due for a scan
 
   std::vector<DeviceAddress> hints;  // the work's, and what addresses in memory lead to
 

@@ -43,7 +43,6 @@ MODES = (
     Mode("learned", policy="learned"),
     Mode("compress", policy="learned", is_tier=True),
     Mode("disk", policy="learned", is_tier=True),
-    Mode("extents", policy="learned", overlap="extents"),
     Mode("learned-off", policy="learned", overlap="off"),
     Mode("lru", policy="lru", is_slow=True),
     Mode("lru-off", policy="lru", overlap="off", is_slow=True),

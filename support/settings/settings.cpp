@@ -20,8 +20,7 @@ const char* name_of(PolicyKind policy) {
 
 const char* name_of(Overlap overlap) {
   if (overlap == Overlap::off) return "off";
-  if (overlap == Overlap::automatic) return "auto";
-  return overlap == Overlap::extents ? "extents" : "allocations";
+  return overlap == Overlap::automatic ? "auto" : "allocations";
 }
 
 const char* name_of(Turns turns) {

@@ -21,7 +21,7 @@ struct Size {
 };
 
 enum class PolicyKind : std::uint8_t { learned, lru, first_fit };
-enum class Overlap : std::uint8_t { off, automatic, allocations, extents };
+enum class Overlap : std::uint8_t { off, automatic, allocations };
 enum class Turns : std::uint8_t { automatic, always, never };
 
 const char* name_of(PolicyKind policy);

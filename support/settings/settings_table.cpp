@@ -90,6 +90,12 @@ bool assign_name(Settings& settings, std::string_view text) {
   return false;
 }
 
+// Settings files of 0.1.0 can say extents, whose job auto now does safely.
+bool assign_overlap(Settings& settings, std::string_view text) {
+  return assign_name<&Settings::overlap, Overlap::automatic, Overlap::allocations, Overlap::off>(
+      settings, is_named("extents", text) ? "auto" : text);
+}
+
 template <auto Field>
 bool assign_toggle(Settings& settings, std::string_view text) {
   const auto on = parse_toggle(text);
@@ -174,11 +180,8 @@ constexpr std::array kRows{
     SettingRow{
         "overlap", Type::name,
         "Which running kernels pages may move beside: with auto those of libraries that Spillway "
-        "knows, with allocations or extents all, and with off none",
-        "auto, allocations, extents or off", "",
-        assign_name<&Settings::overlap, Overlap::automatic, Overlap::allocations, Overlap::extents,
-                    Overlap::off>,
-        show<&Settings::overlap>},
+        "knows, with allocations all, and with off none",
+        "auto, allocations or off", "", assign_overlap, show<&Settings::overlap>},
     SettingRow{"adapters", Type::toggle,
                "Use what Spillway knows of PyTorch, ggml, cuBLAS, cuDNN and XLA",
                "on or off (also 1, 0, true, false, yes, no)", "",

@@ -26,7 +26,7 @@ COMPLETIONS = {
     "run --vram=8G -- own-prog": "own-program",
     "run own-program --overl": "--overl",
     "run -- own-program kernels.f": "kernels.fatbin",
-    "replay --overlap ex": "extents",
+    "replay --overlap al": "allocations",
     "metrics --listen 127.0.0.1:9464 --run-d": "--run-dir",
     "log --foll": "--follow",
     "report kernels.f": "kernels.fatbin",

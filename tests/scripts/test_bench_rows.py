@@ -14,7 +14,7 @@ from simulated import BUILD, ROOT, SimulatedTest
 TABLE = """| Workload | Budget, GiB | Under the budget, s | Over the floor |
 |---|---|---|---|
 | `fake-small` | 8 | 9 | 2.5\u00d7 |
-| `fake-small`, `extents` | 8 | 0.1 | 1.0\u00d7 |
+| `fake-small`, `compress` | 8 | 0.1 | 1.0\u00d7 |
 | `fake-large` | 8 | 1.5 | |
 """
 

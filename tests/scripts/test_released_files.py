@@ -26,13 +26,13 @@ class ReleasedFilesTest(SimulatedTest):
         names = ("whole", "launches", "peak_bytes", "recorded_budget_bytes")
         self.assertEqual([replay[name] for name in names], [True, 32, 32 * MIB, 16 * MIB])
 
-    def test_every_setting_keeps_its_value(self) -> None:
+    def test_every_setting_keeps_its_value_but_extents_becomes_auto(self) -> None:
         path = RELEASED / "config.toml"
         del self.environment["SPILLWAY_RUN_DIR"]
         self.assertEqual(self.spillway("config", "--config", path).stderr, "")
         shown = self.data("config", "--config", path)
         for number, line in enumerate(path.read_text().splitlines(), 1):
-            key, value = line.split(" = ")
+            key, value = line.replace("extents", "auto").split(" = ")
             self.assertEqual(shown[key], {"value": value.strip('"'), "source": f"{path}:{number}"})
 
     def test_a_new_run_replaces_them_as_its_own(self) -> None:

@@ -135,19 +135,6 @@ TEST_CASE("reach: in an arena, use runs to the next address that a pointer has l
   CHECK(pages_used(3 * kPageBytes).size() == 3);
 }
 
-TEST_CASE("reach: with extents a kernel reaches a part of an arena, and a strided copy all of it") {
-  PageTable table;
-  table.residency.budget = 16 * kPageBytes;
-  const Region& region = add_region(table, kGiB, 64);
-  const auto pages_reached = [&](std::uint64_t kernel) {
-    InFlightWork submitted;
-    reach_of(table, {.kernel = kernel, .pointers = {kGiB}}, Overlap::extents, submitted);
-    return submitted.pins.pages.size();
-  };
-  CHECK(pages_reached(1) == 16);
-  CHECK(pages_reached(0) == region.pages.size());
-}
-
 TEST_CASE("stored pointers: a kernel's verdict stands until something may have written one") {
   const StreamKey stream(nullptr, CU_STREAM_LEGACY);
   const StreamKey other(nullptr, CU_STREAM_PER_THREAD);

@@ -8,7 +8,6 @@ namespace {
 constexpr Bytes kRangesBudget = 16 * kGiB;
 constexpr Bytes kGenerous = kRangesBudget / 16;
 constexpr DeviceAddress kStart = kTiB;
-constexpr DeviceAddress kEnd = kStart + 64 * kGiB;
 constexpr std::uint64_t kManyThreads = 99'999;
 
 class GuessedArena {
@@ -19,8 +18,8 @@ class GuessedArena {
   void loop_over(const std::vector<Bytes>& offsets, int turns = 2) {
     for (int turn = 0; turn < turns; ++turn) point_at(offsets);
   }
-  [[nodiscard]] TensorBoundsGuesser::Guess guess(const std::vector<std::uint64_t>& integers) const {
-    return ranges_.guess(kStart, kEnd, ArgumentSizes(integers), kRangesBudget);
+  [[nodiscard]] Bytes guess(const std::vector<std::uint64_t>& integers) const {
+    return ranges_.guess(kStart, ArgumentSizes(integers), kRangesBudget);
   }
 
  private:
@@ -32,41 +31,30 @@ class GuessedArena {
 TEST_CASE("ranges: a near boundary ends a range only if the integers agree") {
   GuessedArena arena;
   arena.loop_over({0, 10 * kMiB, 112 * kMiB});
-  CHECK(arena.guess({kManyThreads, 4096, 14336}).likely == 112 * kMiB);
-  CHECK(arena.guess({kManyThreads, 4095, 14335}).likely == 112 * kMiB);
-  CHECK(arena.guess({kManyThreads, 5 * kMiB}).likely == 10 * kMiB);
-  CHECK(arena.guess({kManyThreads, 4096, 1000}).likely == kGenerous);
-  CHECK(arena.guess({}).likely == kGenerous);
+  CHECK(arena.guess({kManyThreads, 4096, 14336}) == 112 * kMiB);
+  CHECK(arena.guess({kManyThreads, 4095, 14335}) == 112 * kMiB);
+  CHECK(arena.guess({kManyThreads, 5 * kMiB}) == 10 * kMiB);
+  CHECK(arena.guess({kManyThreads, 4096, 1000}) == kGenerous);
+  CHECK(arena.guess({}) == kGenerous);
 }
 
 TEST_CASE("ranges: of several that agree, the furthest is taken") {
   GuessedArena arena;
   arena.loop_over({0, 16 * kMiB, 32 * kMiB});
-  CHECK(arena.guess({kManyThreads, 4096}).likely == 32 * kMiB);
+  CHECK(arena.guess({kManyThreads, 4096}) == 32 * kMiB);
 }
 
 TEST_CASE("ranges: a boundary that has fallen out of use ends nothing") {
   GuessedArena arena;
   arena.point_at({32 * kMiB});
   arena.loop_over({0, 3 * kGiB}, 8);
-  CHECK(arena.guess({kManyThreads, 4096}).likely == kGenerous);
-  CHECK(arena.guess({kManyThreads, 4096}).longest == 3 * kGiB);
+  CHECK(arena.guess({kManyThreads, 4096}) == kGenerous);
 }
 
-TEST_CASE("ranges: a few threads are taken to use little, but may reach more") {
+TEST_CASE("ranges: a few threads are taken to use little") {
   GuessedArena arena;
   arena.point_at({0, kGiB});
-  CHECK(arena.guess({512}).likely == 8 * kMiB);
-  CHECK(arena.guess({512}).longest == kGiB);
-}
-
-TEST_CASE("ranges: a count or a stride can reach past every boundary") {
-  GuessedArena arena;
-  arena.loop_over({0, 2 * kGiB});
-  CHECK(arena.guess({kManyThreads, 16 * kGiB}).longest == kEnd - kStart);
-  CHECK(arena.guess({kManyThreads, 32, 2 * kGiB}).longest == kEnd - kStart);
-  CHECK(arena.guess({256 * kMiB, kGiB - 5}).longest == 4 * (kGiB - 5));
-  CHECK(arena.guess({256 * kMiB, 3 * kGiB}).longest == 2 * kGiB);
+  CHECK(arena.guess({512}) == 8 * kMiB);
 }
 
 }  // namespace spillway::test

@@ -14,10 +14,7 @@ struct Recording {
 };
 
 constexpr Recording kJax{"jax_mlp", 6 * kGiB, 0.71};
-constexpr Recording kJaxByExtents{kJax.name, kJax.budget, kJax.warm_from, Overlap::extents};
 constexpr Recording kArrays{"arrays", 8 * kGiB, 0.26};
-constexpr Recording kArraysByExtents{kArrays.name, kArrays.budget, kArrays.warm_from,
-                                     Overlap::extents};
 constexpr Recording kExpandablePrefill{"expandable_prefill", 8 * kGiB, 0.6875};
 constexpr Recording kExperts{"moe", 1536 * kMiB, 0.5};
 constexpr Recording kServer{"server", 3 * kGiB, 0.5};
@@ -87,18 +84,6 @@ TEST_CASE("recorded: a server that nearly fits fetches little more than it must"
   CHECK(run.fetched(PolicyKind::learned) <= 2 * run.least_fetched());
 }
 
-TEST_CASE("recorded: extents hides the moves of a program with one pool") {
-  CHECK(Replayed(kJaxByExtents).seconds() < 0.7 * Replayed(kJax).seconds());
-  const Replayed run(kJaxByExtents, 47e9);
-  CHECK(run.seconds() < 0.7 * Replayed(kJax, 47e9).seconds());
-  CHECK(run.fetched(PolicyKind::learned) <= 1.15 * run.least_fetched());
-}
-
-TEST_CASE("recorded: with extents too, learned fetches little more than the optimum", "[plain]") {
-  const Replayed run(GENERATE(kJaxByExtents, kArraysByExtents), 42.6e9);
-  CHECK(run.fetched(PolicyKind::learned) <= 1.15 * run.least_fetched());
-}
-
 TEST_CASE("recorded: a wait through a callback is not taken for the program's own time") {
   const Replayed fitting({kJax.name, 80 * kGiB, kJax.warm_from});
   CHECK(std::abs(fitting.seconds() / fitting.recorded_seconds() - 1) < 0.25);
@@ -110,8 +95,7 @@ TEST_CASE("recorded: with small pages, the predicted time is near the measured o
 }
 
 TEST_CASE("recorded: a gather over a pool is charged for what is on the host", "[plain]") {
-  const Overlap overlap = GENERATE(Overlap::allocations, Overlap::extents);
-  const Replayed last_two_lookups({kArrays.name, kArrays.budget, 0.99885, overlap});
+  const Replayed last_two_lookups({kArrays.name, kArrays.budget, 0.99885});
   // As on the GPU, where the two policies take the same time.
   const double ratio = last_two_lookups.seconds() / last_two_lookups.seconds(PolicyKind::first_fit);
   CHECK(std::abs(ratio - 1) < 0.1);
