@@ -123,19 +123,23 @@ struct LaunchesKernel : WhenActive<LaunchesKernel<Describe>> {
 
 // The driver checks the addresses in a graph's copies and memsets, so they have to be mapped. The
 // argument at `Index` holds or describes them.
-template <std::size_t Index>
-struct BuildsGraph : WhenActive<BuildsGraph<Index>> {
+template <std::size_t Index, bool IsOneNode = false>
+struct BuildsGraph : WhenActive<BuildsGraph<Index, IsOneNode>> {
   static CUresult run(Process& process, auto real, auto... arguments) {
-    for (const auto& pager : process.pagers()) pager->keep_tensors_for_graph();
+    for (const auto& pager : process.pagers()) pager->prepare_for_graph();
     return process.with_room(0, [&] {
       const Bypassing bypassing(process.services.bypass);
       describe::Call call(process, !bypassing);
       call.work.runs = false;
+      call.work.sets_node = IsOneNode;
       graphs::describe_part(call, std::get<Index>(std::tuple(arguments...)));
       return pass_gate(call, real, arguments...);
     });
   }
 };
+
+template <std::size_t Index>
+using SetsNode = BuildsGraph<Index, true>;
 
 struct InstantiatesGraph : WhenActive<InstantiatesGraph> {
   static CUresult run(Process& process, auto real, CUgraphExec* executable, CUgraph graph,
@@ -156,6 +160,15 @@ struct ChangesGraph : WhenActive<ChangesGraph<Kind>> {
     }
     const CUresult answer = Kind::run(process, real, executable, rest...);
     return graphs::follow({process, executable, answer}, rest...);
+  }
+};
+
+// Showing pages as device memory waits for the work in flight, so it comes only after a refusal.
+struct ChangesTransfer : WhenActive<ChangesTransfer> {
+  static CUresult run(Process& process, auto real, auto... arguments) {
+    const CUresult result = ChangesGraph<BuildsGraph<2>>::run(process, real, arguments...);
+    if (result != CUDA_ERROR_INVALID_VALUE) return result;
+    return ChangesGraph<SetsNode<2>>::run(process, real, arguments...);
   }
 };
 

@@ -86,7 +86,7 @@ CUresult begin_capture(Process& process, CUstream stream, const std::function<CU
   const auto announced = process.services.captures.announce();
   for (const auto& pager : process.pagers()) {
     pager->end_open_batches(stream, true);
-    pager->keep_tensors_for_graph();
+    pager->prepare_for_graph();
   }
   return process.services.captures.begin({current_context(process.driver), stream}, call);
 }

@@ -3,6 +3,7 @@
 // The driver refuses to point a copy or memset node at another kind of memory, and to it a page is
 // host or device memory as it happens to lie. To the program all pages are device memory. So such a
 // change is made to the steps alone, and the graph is cut until the driver accepts a later one.
+// ChangesTransfer deals with a graph that cannot be cut.
 #include <algorithm>
 #include <bit>
 #include <cstring>

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "pager/state/telemetry.hpp"
@@ -32,7 +33,8 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
     if (result == kNoRoomForReach) state_.in_flight.release(ticket.submitted, work.context);
     return result;
   };
-  const CUresult result = state_.lower_tier->with_room(lock, std::cref(attempt));
+  CUresult result = state_.lower_tier->with_room(lock, std::cref(attempt));
+  if (result == CUDA_SUCCESS && work.sets_node) result = show_as_device_memory(lock, ticket);
   last_release_ = Clock::now();
   const Clock::time_point stalled = std::max(ticket.entered, state_.mode.last_admission());
   if (last_release_ - stalled > kShortestStall) note_stall(state_, work, stalled, last_release_);
@@ -142,6 +144,28 @@ CUresult Gate::reach_everything(Lock& lock, const Work& work, UnknownReach reaso
   return state_.mapper.make_all_usable(lock, narrowed ? has_frame : nullptr);
 }
 
+// A node keeps the kind of memory that its operands had when it was made: device, host or mixed.
+// An executable refuses an update to another kind, but runs a node of any kind on any page.
+CUresult Gate::show_as_device_memory(Lock& lock, Ticket& ticket) {
+  Residency& residency = state_.residency;
+  Pins& pins = ticket.submitted.pins;
+  if (pins.unknown_reach || residency.bytes_on_host(pins.pages) == 0) return CUDA_SUCCESS;
+  residency.unpin(pins);
+  waits_.await_idle_on_host(lock, pins.pages);
+  const std::set<PageId> pages(pins.pages.begin(), pins.pages.end());
+  pins.pages.clear();
+  for (const PageId id : pages) {
+    const PageState& page = residency.pages[id];
+    const bool can_show = scheduler_.can_move() && page.tier == Tier::host &&
+                          residency.can_move(page) && state_.table[id].addresses.size() == 1;
+    (can_show ? ticket.shown : pins.pages).push_back(id);
+  }
+  residency.pin(pins);
+  if (!state_.mapper.begin_showing_scratch(lock, ticket.shown))
+    residency.pin_more(pins, std::exchange(ticket.shown, {}));
+  return state_.mapper.make_usable(lock, pins.pages);
+}
+
 void Gate::start(Lock& lock, const Work& work, Ticket& ticket) {
   Residency& residency = state_.residency;
   const Use& use = ticket.reach.use;
@@ -164,6 +188,8 @@ void Gate::leave(const Work& work, Ticket& ticket) {
       submitted.watched.started != nullptr ? Clock::now() : Clock::time_point();
   Lock lock(state_.mutex);
   if (!ticket.observed) return state_.mode.end_unobserved_call();
+  if (!ticket.shown.empty())
+    state_.mapper.end_showing_scratch(lock, std::exchange(ticket.shown, {}));
   const bool was_started = !submitted.kinds.empty();
   if (!was_started) return state_.in_flight.release(submitted, work.context);
 

@@ -15,6 +15,7 @@ struct Ticket {
   Reach reach;
   Advice advice;
   InFlightWork submitted;
+  std::vector<PageId> shown;  // as device memory, until the driver has made a graph's node
 };
 
 class Gate {
@@ -46,6 +47,7 @@ class Gate {
   CUresult map_reach(Lock& lock, const Work& work, Ticket& ticket);
   CUresult reach_everything(Lock& lock, const Work& work, UnknownReach reason,
                             InFlightWork& submitted);
+  CUresult show_as_device_memory(Lock& lock, Ticket& ticket);
   void start(Lock& lock, const Work& work, Ticket& ticket);
   void follow_thrashing(bool thrashing);
 

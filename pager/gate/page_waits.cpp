@@ -109,6 +109,25 @@ void PageWaits::drain_for_budget(Lock& lock) {
   if (state_.residency.is_over_budget()) next_drain_ = Clock::now() + kPauseAfterVainDrain;
 }
 
+void PageWaits::await_idle_on_host(Lock& lock, std::span<const PageId> pages) {
+  const auto is_ready = [&](PageId id) {
+    const PageState& page = state_.residency.pages[id];
+    return page.is_settled() || state_.residency.can_move(page);
+  };
+  const Demand demand;  // new work queues behind it
+  scheduler_.add(demand);
+  const Clock::time_point start = Clock::now();
+  // Work from before the first spill cannot be followed while a stream is being captured.
+  while (scheduler_.can_move() &&
+         !(state_.mode.has_unobserved_work() && state_.services.captures.any())) {
+    scheduler_.retire();
+    const Clock::duration stuck = Clock::now() - std::max(start, scheduler_.last_progress());
+    if (std::ranges::all_of(pages, is_ready) || scheduler_.gives_up(stuck, "graph")) break;
+    pause(lock, stuck);
+  }
+  scheduler_.remove(demand);
+}
+
 bool PageWaits::await_idle(Lock& lock, std::span<const PageId> pages) {
   const auto can_move = [&](PageId id) {
     return state_.residency.can_move(state_.residency.pages[id]);

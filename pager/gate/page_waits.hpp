@@ -22,6 +22,8 @@ class PageWaits {
   void await_room(Lock& lock);
   // The same, if an unbroken stream of work would otherwise keep them from leaving for ever.
   void drain_for_budget(Lock& lock);
+  // Until no work in flight can reach those of the pages that are on the host.
+  void await_idle_on_host(Lock& lock, std::span<const PageId> pages);
   // True at a moment when the pages are at rest and no work in flight can reach them.
   bool await_idle(Lock& lock, std::span<const PageId> pages);
 

@@ -43,6 +43,7 @@ bool GateScope::locate() {
       // The driver checks a captured copy's addresses, but not a kernel's.
       if (work_.kernel != 0) return false;
       work_.runs = false;
+      work_.sets_node = true;
     }
   }
   if (!work_.runs) return driver.ctx_get_current(&work_.context) == CUDA_SUCCESS;

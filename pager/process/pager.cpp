@@ -291,10 +291,14 @@ void Pager::report(const TensorReport& report) {
   state_.tensors.catch_up();
 }
 
-void Pager::keep_tensors_for_graph() {
-  if (!state_.tensors.has_had_droppable()) return;
-  const std::lock_guard lock(state_.mutex);
-  state_.tensors.keep_occupied();
+void Pager::prepare_for_graph() {
+  Lock lock(state_.mutex);
+  if (state_.tensors.has_had_droppable()) state_.tensors.keep_occupied();
+  // The gate shows host pages to the driver as device memory, also where the policy moves none.
+  if (state_.residency.host_bytes == 0 || state_.mode.is_observing()) return;
+  const DriverScope relaxed(state_.driver, nullptr);
+  scheduler_.begin_observing();
+  scheduler_.await_briefly(lock, [&] { return !state_.mode.has_unobserved_work(); });
 }
 
 void Pager::stop_tracking_tensors() {

@@ -69,7 +69,7 @@ class Pager {
   void report(const TensorReport& report);
   // Comes before a graph is captured, made or changed. It may use any tensor that exists now, for
   // as long as it likes.
-  void keep_tensors_for_graph();
+  void prepare_for_graph();
   // Forgets all tensors, and takes all memory to be live from now on.
   void stop_tracking_tensors();
 

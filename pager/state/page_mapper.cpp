@@ -43,6 +43,28 @@ bool PageMapper::map_to_scratch(Lock& lock, PageId id) {
   return is_usable;
 }
 
+bool PageMapper::begin_showing_scratch(Lock& lock, std::span<const PageId> pages) {
+  const std::vector<Page*> shown = pages_of(pages);
+  for (const PageId id : pages) state_.table.set_usable(id, false);
+  const CUresult result = with_pages(lock, pages, [&] {
+    for (Page* page : shown) SPILLWAY_TRY(state_.scratch.map(state_.space, *page));
+    return CUDA_SUCCESS;
+  });
+  for (const PageId id : pages) state_.residency.pages[id].moving = true;
+  ++owners_;
+  if (result != CUDA_SUCCESS) end_showing_scratch(lock, pages);
+  return result == CUDA_SUCCESS;
+}
+
+void PageMapper::end_showing_scratch(Lock& lock, std::span<const PageId> pages) {
+  const std::vector<Page*> shown = pages_of(pages);
+  --owners_;
+  with_pages(lock, pages, [&] {
+    for (Page* page : shown) page->unmap(state_.space);  // if this fails, map() tries again
+    return CUDA_SUCCESS;
+  });
+}
+
 bool PageMapper::drop(Lock& lock, PageId id) {
   Page& page = state_.table[id];
   state_.table.set_usable(id, false);

@@ -30,6 +30,10 @@ class PageMapper {
   CUresult map_in_place(Lock& lock, PageId id);
   // For a dropped page that is not moving. False if that failed, or the page came alive meanwhile.
   bool map_to_scratch(Lock& lock, PageId id);
+  // Between these two, pages on the host lead to scratch frames instead, and count as moving. They
+  // must be free to move. Afterwards, or if the first returns false, they are not mapped.
+  bool begin_showing_scratch(Lock& lock, std::span<const PageId> pages);
+  void end_showing_scratch(Lock& lock, std::span<const PageId> pages);
   // Takes the frame or the stored copy from a dead page on the host, which must be free to move.
   bool drop(Lock& lock, PageId id);
   // Under SPILLWAY_POISON, fills the new frame of a page that holds nothing. Needs no lock.

@@ -21,6 +21,8 @@ struct Work {
   CUcontext context = nullptr;  // the stream's
   // False if the driver only looks at the memory during the call, as when it builds a graph.
   bool runs = true;
+  // The call makes or changes a copy or memset node, and the driver notes its kind of memory.
+  bool sets_node = false;
   UnknownReach unknown_reach = UnknownReach::no;  // otherwise its pointers and spans say
 
   std::uint64_t kernel = 0;  // zero for a copy or memset, which follows no pointer in memory

@@ -2,7 +2,6 @@
 #include <span>
 #include <utility>
 
-#include "tests/driver/harness/frames.hpp"
 #include "tests/driver/harness/graph_nodes.hpp"
 #include "tests/driver/harness/graphs.hpp"
 #include "tests/driver/harness/known_code.hpp"
@@ -180,81 +179,6 @@ TEST_CASE("cut graphs: host and event nodes keep their places and take updates")
   check(bare(signal_from_a_graph));
   check(tight(signal_from_a_graph),
         [](const Outcome& outcome) { CHECK(graph_reasons(outcome) == Reasons{"cut"}); });
-}
-
-// This is why a change can be refused under paging that would succeed without it.
-PROGRAM(point_a_copy_at_a_host_frame) {
-  const Gpu gpu;
-  const auto array_on = [&](Tier tier) {
-    return Array(gpu, kTouchedBytes, nullptr, Mapping(new_frame(tier), kFrameBytes).address);
-  };
-  const Array to = array_on(Tier::device);
-  const auto first = copy_between(to, array_on(Tier::device));
-  Chain chain;
-  CUgraphNode node = chain.add(cuGraphAddMemcpyNode, &first, gpu.context());
-  CUgraphExec executable = instantiated(chain.graph);
-  const auto copy_from = [&](Tier tier) {
-    const auto copy = copy_between(to, array_on(tier));
-    return cuGraphExecMemcpyNodeSetParams(executable, node, &copy, gpu.context());
-  };
-  OBSERVE(copy_from(Tier::device), CUDA_SUCCESS);
-  OBSERVE(copy_from(Tier::host), CUDA_ERROR_INVALID_VALUE);
-}
-
-TEST_CASE("driver: a copy node cannot go from a device frame to a host frame", "[plain]") {
-  check(bare(point_a_copy_at_a_host_frame));
-}
-
-// Half of the arrays start on the host, so some of these changes cross from one kind of frame to
-// the other. The graph is far smaller than the budget.
-PROGRAM(point_a_copy_at_every_array) {
-  const Gpu gpu;
-  CUstream stream = new_stream();
-  Arrays arrays = pressure(gpu, stream);
-  Array& to = arrays.each.front();
-  const auto copying = [&](const Array& from) {
-    const auto copy = copy_between(to, from);
-    Chain chain;
-    chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
-    return chain;
-  };
-  Chain original = copying(arrays.each[1]);
-  if (argument == "child") {
-    const Chain inner = std::exchange(original, {});
-    original.add(cuGraphAddChildGraphNode, inner.graph);
-  }
-  CUgraphExec executable = instantiated(original.graph);
-  for (const Array& from : std::span(arrays.each).subspan(1)) {
-    auto copy = copy_between(to, from);
-    CUgraphExecUpdateResultInfo outcome{};
-    if (argument == "node") {
-      MUST(cuGraphExecMemcpyNodeSetParams(executable, original.last, &copy, gpu.context()));
-      copy.WidthInBytes += 4 * kMiB;
-      EXPECT_EQUAL(cuGraphExecMemcpyNodeSetParams(executable, original.last, &copy, gpu.context()),
-                   CUDA_ERROR_INVALID_VALUE);
-    } else if (argument == "child") {
-      MUST(cuGraphExecChildGraphNodeSetParams(executable, original.last, copying(from).graph));
-    } else {
-      MUST(cuGraphExecUpdate(executable, copying(from).graph, &outcome));
-      EXPECT_EQUAL(outcome.result, CU_GRAPH_EXEC_UPDATE_SUCCESS);
-    }
-    MUST(cuGraphLaunch(executable, stream));
-    to.expected = from.expected;
-    to.verify(stream);
-  }
-  if (argument != "node") return;
-  auto upload = copy_between(to, to);
-  upload.srcMemoryType = CU_MEMORYTYPE_HOST;
-  upload.srcHost = pinned_memory<std::uint32_t>(to.words());
-  EXPECT_EQUAL(cuGraphExecMemcpyNodeSetParams(executable, original.last, &upload, gpu.context()),
-               CUDA_ERROR_INVALID_VALUE);
-}
-
-TEST_CASE("cut graphs: a copy node can be pointed at any page") {
-  const std::string way = GENERATE("node", "child", "graph");
-  check(bare(point_a_copy_at_every_array, way));
-  for (const char* policy : {"first-fit", "learned"})
-    check(tight(point_a_copy_at_every_array, way).with({{"SPILLWAY_POLICY", policy}}));
 }
 
 // The argument is the reason to run whole.

@@ -73,7 +73,7 @@ void update_v1(CUgraphExec handle, CUgraph graph, CUgraphNode* culprit,
   output(culprit) = nullptr;
   output(result) = compare(executable->nodes, changed);
   for (std::size_t i = 0; i < changed.size() && *result == CU_GRAPH_EXEC_UPDATE_SUCCESS; ++i) {
-    if (changed[i].operands_on_host == executable->nodes[i].operands_on_host) continue;
+    if (changed[i].operand_kinds == executable->nodes[i].operand_kinds) continue;
     *culprit = node_handles(graph)[i];
     *result = CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
   }
@@ -99,7 +99,7 @@ template <auto kMake, typename Given>
 void update_node(CUgraphExec handle, CUgraphNode origin, Given given) {
   Node& node = node_in(handle, origin);
   Node changed = kMake(given);
-  require(changed.operands_on_host == node.operands_on_host);
+  require(changed.operand_kinds == node.operand_kinds);
   set_parameters(node, std::move(changed));
 }
 

@@ -145,7 +145,7 @@ void set_parameters(Node& node, Node changed) {
   require(changed.type == node.type);
   node.work = std::move(changed.work);
   node.description = std::move(changed.description);
-  node.operands_on_host = std::move(changed.operands_on_host);
+  node.operand_kinds = std::move(changed.operand_kinds);
 }
 
 void run_graph(const std::vector<Node>& nodes) {
@@ -177,7 +177,7 @@ Node snapshot(CUgraphNode node) {
   if (const auto* child = std::get_if<CUgraph>(&now.description))
     set_parameters(now, child_node(*child));
   if (const auto* copy = std::get_if<CUDA_MEMCPY3D>(&now.description))
-    now.operands_on_host = copy_node(copy).operands_on_host;
+    copy_node(copy);  // its operands must still be mapped
   return now;
 }
 
@@ -189,8 +189,8 @@ Node child_node(CUgraph graph) {
   }
   Node parent{CU_GRAPH_NODE_TYPE_GRAPH, [nodes] { run_graph(nodes); }, graph};
   for (const Node& node : nodes) {
-    parent.operands_on_host.insert(parent.operands_on_host.end(), node.operands_on_host.begin(),
-                                   node.operands_on_host.end());
+    parent.operand_kinds.insert(parent.operand_kinds.end(), node.operand_kinds.begin(),
+                                node.operand_kinds.end());
   }
   return parent;
 }

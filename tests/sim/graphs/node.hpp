@@ -23,6 +23,8 @@ struct KernelCall {
   std::vector<void*> pointers;
 };
 
+enum class MemoryKind : std::uint8_t { device, host, mixed };
+
 struct Node {
   CUgraphNodeType type;
   Work work;
@@ -33,7 +35,7 @@ struct Node {
   std::vector<std::size_t> after;  // the earlier nodes of its graph that it depends on
   bool enabled = true;
   // Where the operands of its copies lay when it was made. An executable cannot change that.
-  std::vector<bool> operands_on_host;
+  std::vector<MemoryKind> operand_kinds;
 };
 
 struct Context;

@@ -51,6 +51,15 @@ bool is_pinned(const Side& side) {
   return region != nullptr && region->kind == Region::Kind::pinned;
 }
 
+MemoryKind kind_of_memory(CUdeviceptr address, std::size_t bytes) {
+  const Region* region = region_at(address);
+  const bool on_host = region == nullptr || region->location == kHost;
+  for (; region != nullptr && region->base < address + bytes; region = region_at(region->end())) {
+    if ((region->location == kHost) != on_host) return MemoryKind::mixed;
+  }
+  return on_host ? MemoryKind::host : MemoryKind::device;
+}
+
 // In a graph, every copy is described as one of three dimensions.
 CUDA_MEMCPY3D description_of(const Box& box) {
   CUDA_MEMCPY3D copy{};
@@ -193,10 +202,8 @@ Node copy_node(const CUDA_MEMCPY3D* copy) {
   require(box.width > 0 && box.height > 0 && box.depth > 0);
   for (const Side& side : {box.to, box.from}) is_pageable(box, side);
   Node node{CU_GRAPH_NODE_TYPE_MEMCPY, [box] { box.copy(); }, *copy};
-  for (const Side& side : {box.to, box.from}) {
-    const Region* region = region_at(side.address);
-    node.operands_on_host.push_back(region == nullptr || region->location == kHost);
-  }
+  for (const Side& side : {box.to, box.from})
+    node.operand_kinds.push_back(kind_of_memory(side.address, box.span(side)));
   return node;
 }
 

@@ -1,0 +1,178 @@
+// A graph's copies and memsets can be pointed at any page, wherever it lies at the time.
+#include <span>
+#include <thread>
+#include <utility>
+
+#include "tests/driver/harness/frames.hpp"
+#include "tests/driver/harness/graph_nodes.hpp"
+#include "tests/driver/harness/graphs.hpp"
+#include "tests/driver/harness/sweep.hpp"
+
+// This is why a change can be refused under paging that would succeed without it.
+PROGRAM(point_a_copy_at_a_host_frame) {
+  const Gpu gpu;
+  const auto array_on = [&](Tier tier) {
+    return Array(gpu, kTouchedBytes, nullptr, Mapping(new_frame(tier), kFrameBytes).address);
+  };
+  const Array to = array_on(Tier::device);
+  const Array from = array_on(Tier::device);
+  const auto first = copy_between(to, from);
+  Chain chain;
+  CUgraphNode node = chain.add(cuGraphAddMemcpyNode, &first, gpu.context());
+  MUST(cuCtxSynchronize());
+  MUST(cuMemUnmap(from.address, kFrameBytes));
+  MUST(cuMemMap(from.address, kFrameBytes, 0, new_frame(Tier::host), 0));
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, 0},
+                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  MUST(cuMemSetAccess(from.address, kFrameBytes, &access, 1));
+  CUgraphExec executable = instantiated(chain.graph);
+  const auto copy_from = [&](Tier tier) {
+    const auto copy = copy_between(to, array_on(tier));
+    return cuGraphExecMemcpyNodeSetParams(executable, node, &copy, gpu.context());
+  };
+  OBSERVE(copy_from(Tier::device), CUDA_SUCCESS);
+  OBSERVE(copy_from(Tier::host), CUDA_ERROR_INVALID_VALUE);
+}
+
+TEST_CASE("driver: a copy node keeps the kind of frame that it was made with", "[plain]") {
+  check(bare(point_a_copy_at_a_host_frame));
+}
+
+namespace {
+
+// After this, no graph of the process can be cut.
+void instantiate_for_device_launch(const Array& array) {
+  CUgraph graph = nullptr;
+  CUgraphNode node = nullptr;
+  CUgraphExec executable = nullptr;
+  const StepNode step(array);
+  MUST(cuGraphCreate(&graph, 0));
+  MUST(cuGraphAddKernelNode(&node, graph, nullptr, 0, &step.parameters));
+  MUST(cuGraphInstantiateWithFlags(&executable, graph, CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH));
+}
+
+}  // namespace
+
+// Half of the arrays start on the host, so some of these changes cross from one kind of frame to
+// the other. The graph is far smaller than the budget.
+PROGRAM(point_a_copy_at_every_array) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  Arrays arrays = pressure(gpu, stream);
+  Array& to = arrays.each.front();
+  if (argument.ends_with("whole")) instantiate_for_device_launch(to);
+  const auto copying = [&](const Array& from) {
+    const auto copy = copy_between(to, from);
+    Chain chain;
+    if (argument.starts_with("captured")) {
+      chain.graph = captured_graph(
+          stream, [&] { MUST(cuMemcpyDtoDAsync(to.address, from.address, to.bytes(), stream)); });
+    } else {
+      chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
+    }
+    return chain;
+  };
+  Chain original = copying(arrays.each[1]);
+  if (argument.starts_with("child")) {
+    const Chain inner = std::exchange(original, {});
+    original.add(cuGraphAddChildGraphNode, inner.graph);
+  }
+  CUgraphExec executable = instantiated(original.graph);
+  for (const Array& from : std::span(arrays.each).subspan(1)) {
+    auto copy = copy_between(to, from);
+    CUgraphExecUpdateResultInfo outcome{};
+    if (argument.starts_with("node")) {
+      MUST(cuGraphExecMemcpyNodeSetParams(executable, original.last, &copy, gpu.context()));
+      copy.WidthInBytes += 4 * kMiB;
+      EXPECT_EQUAL(cuGraphExecMemcpyNodeSetParams(executable, original.last, &copy, gpu.context()),
+                   CUDA_ERROR_INVALID_VALUE);
+    } else if (argument.starts_with("child")) {
+      MUST(cuGraphExecChildGraphNodeSetParams(executable, original.last, copying(from).graph));
+    } else {
+      MUST(cuGraphExecUpdate(executable, copying(from).graph, &outcome));
+      EXPECT_EQUAL(outcome.result, CU_GRAPH_EXEC_UPDATE_SUCCESS);
+    }
+    MUST(cuGraphLaunch(executable, stream));
+    to.expected = from.expected;
+    to.verify(stream);
+  }
+  arrays.verify(stream);
+  if (!argument.starts_with("node")) return;
+  auto upload = copy_between(to, to);
+  upload.srcMemoryType = CU_MEMORYTYPE_HOST;
+  upload.srcHost = pinned_memory<std::uint32_t>(to.words());
+  EXPECT_EQUAL(cuGraphExecMemcpyNodeSetParams(executable, original.last, &upload, gpu.context()),
+               CUDA_ERROR_INVALID_VALUE);
+}
+
+TEST_CASE("graphs: a copy node can be pointed at any page") {
+  const std::string way = GENERATE("node", "node, whole", "child, whole", "captured, whole");
+  check(bare(point_a_copy_at_every_array, way));
+  for (const char* policy : {"first-fit", "learned"})
+    check(tight(point_a_copy_at_every_array, way).with({{"SPILLWAY_POLICY", policy}}));
+}
+
+// No page can be shown as device memory while work that may reach it waits for the program.
+PROGRAM(update_behind_a_callback) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  Arrays arrays = pressure(gpu, stream);
+  Array& to = arrays.each.front();
+  MUST(cuStreamSynchronize(stream));
+  const auto copying = [&](const Array& from) {
+    const auto copy = copy_between(to, from);
+    Chain chain;
+    chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
+    return chain.graph;
+  };
+  CUgraphExec executable = instantiated(copying(arrays.each[1]));
+  HeldCallback callback(stream);
+  to.step(1, stream);
+  for (const Array& from : std::span(arrays.each).subspan(1)) {
+    CUgraphExecUpdateResultInfo outcome{};
+    MUST(cuGraphExecUpdate(executable, copying(from), &outcome));
+    EXPECT_EQUAL(outcome.result, CU_GRAPH_EXEC_UPDATE_SUCCESS);
+  }
+  callback.let_go();
+  MUST(cuGraphLaunch(executable, stream));
+  to.expected = arrays.each.back().expected;
+  arrays.verify(stream);
+}
+
+TEST_CASE("graphs: an update succeeds behind work that waits for the program") {
+  check(tight(update_behind_a_callback), [](const Outcome& outcome) {
+    CHECK(std::ranges::any_of(outcome.all("timeout"), [](const LogLine& line) {
+      return line.texts.at("reason") == "graph";
+    }));
+  });
+}
+
+// The other thread's launches must never find a scratch frame in place of their array.
+PROGRAM(point_a_memset_beside_launches) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  Arrays arrays = pressure(gpu, stream);
+  instantiate_for_device_launch(arrays.each.front());
+  const auto first = memset_of(arrays.each.front(), 0);
+  Chain chain;
+  CUgraphNode node = chain.add(cuGraphAddMemsetNode, &first, gpu.context());
+  CUgraphExec executable = instantiated(chain.graph);
+  std::vector<CUDA_MEMSET_NODE_PARAMS> fills;
+  for (const Array& array : arrays.each) fills.push_back(memset_of(array, 0));
+  std::thread launching([&] {
+    MUST(cuCtxSetCurrent(gpu.context()));
+    for (std::uint32_t salt = 1; salt <= 3; ++salt) {
+      for (Array& array : arrays.each) array.step(salt, stream);
+    }
+  });
+  for (const CUDA_MEMSET_NODE_PARAMS& fill : fills) {
+    MUST(cuGraphExecMemsetNodeSetParams(executable, node, &fill, gpu.context()));
+    chain.add(cuGraphAddMemsetNode, &fill, gpu.context());
+  }
+  launching.join();
+  arrays.verify(stream);
+}
+
+TEST_CASE("graphs: making nodes changes nothing for another thread's launches", "[threads]") {
+  check(tight(point_a_memset_beside_launches));
+}
