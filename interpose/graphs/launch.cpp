@@ -57,6 +57,8 @@ WhyWhole why_no_gain(const Process& process, ExecutableGraph& graph) {
   if (pager == nullptr || process.services.bypass.watchers == 0) return WhyWhole::fits_the_budget;
   // A whole graph needs every page to have a frame, and a step only its own.
   if (pager->has_stored_pages()) return WhyWhole::no;
+  // A replay under a smaller budget needs the steps.
+  if (process.services.trace.is_wanted()) return WhyWhole::no;
   const double link_seconds = pager->link_seconds_beyond_budget(graph.addresses);
   if (link_seconds == 0) return WhyWhole::fits_the_budget;
   const double seconds_if_cut = kSecondsPerStep * static_cast<double>(graph.steps.in_order.size());
