@@ -20,7 +20,8 @@ void note_stall(DeviceState& state, const Work& work, Clock::time_point from,
 
 Nvtx::Range range_of(DeviceState& state, const Move& move) {
   const char* inbound = move.reason == Reason::demand ? "fetch" : "prefetch";
-  return {state.services.nvtx, move.to == Tier::host ? "evict" : inbound,
+  const char* outbound = move.reason == Reason::write_ahead ? "write ahead" : "evict";
+  return {state.services.nvtx, move.to == Tier::host ? outbound : inbound,
           state.table[move.page].bytes};
 }
 
