@@ -12,6 +12,11 @@ constexpr auto kMemoryOfRefusal = std::chrono::seconds(10);
 
 }  // namespace
 
+void FrameMaker::describe_frames() const {
+  state_.residency.spare_host_frames = spare_frames();
+  state_.residency.pinned_bytes = state_.frames.held(Tier::host);
+}
+
 void FrameMaker::order(const FrameOrder& order) {
   if (order.count <= ordered_.count) return;
   ordered_ = order;
@@ -25,6 +30,9 @@ void FrameMaker::make_next(Lock& lock, const std::function<bool()>& may_work) {
     busy_ = true;
     made = make(lock, ordered_.bytes);
     busy_ = false;
+    state_.residency.ram_is_plentiful = ram_is_plentiful_;
+    if (made_bytes_ != 0)
+      state_.residency.rates.frames = static_cast<double>(made_bytes_) / seconds_of(making_);
     if (!made) refused_at_ = Clock::now();
     state_.changed.notify_all();
     const Unlocked unlocked(lock);
@@ -65,14 +73,22 @@ bool FrameMaker::make(Lock& lock, Bytes page_bytes) {
       state_.lower_tier->packed_sizes().emplace(page_bytes, page_bytes).first->second;
   const Unlocked unlocked(lock);
   const DriverScope relaxed(state_.driver, nullptr);
+  const Clock::time_point start = Clock::now();
   Frame frame;
   CUresult result = state_.frames.make_on_host(bytes, frame);
+  const bool is_new = result == CUDA_SUCCESS;
   // One spare is worth another page's copy.
   if (result != CUDA_SUCCESS && !state_.frames.spare_sizes(Tier::host).contains(bytes)) {
     result = state_.host_copies.obtain_frame(bytes, frame);
   }
   const bool made = result == CUDA_SUCCESS && state_.frames.ensure_alias(frame) == CUDA_SUCCESS;
   state_.frames.keep_spare(frame);
+  if (made && is_new) {
+    made_bytes_ += bytes;
+    making_ += Clock::now() - start;
+  }
+  // As much again could be pinned without anyone giving up anything.
+  ram_is_plentiful_ = state_.services.host.can_spare(state_.services.host.held());
   return made;
 }
 

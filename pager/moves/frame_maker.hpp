@@ -10,6 +10,8 @@ class FrameMaker {
  public:
   explicit FrameMaker(DeviceState& state) : state_(state) {}
 
+  // Tells the residency what is pinned and spare, for a plan.
+  void describe_frames() const;
   // It replaces a smaller order, and is dropped beside any other.
   void order(const FrameOrder& order);
   // Waits for an order, and makes one frame of it if `may_work` agrees.
@@ -18,13 +20,13 @@ class FrameMaker {
   [[nodiscard]] bool is_busy() const { return busy_; }
   // True for a while after the driver has refused a frame.
   [[nodiscard]] bool was_refused() const;
-  // How many pages of each size the spare frames could take.
-  [[nodiscard]] std::map<Bytes, int> spare_frames() const;
   // The size of a page that lacks a frame, if so many bytes could not leave without new ones, and
   // RAM has room to spare for them. Otherwise zero.
   [[nodiscard]] Bytes frame_lacking_for(Bytes leaving) const;
 
  private:
+  // How many pages of each size the spare frames could take.
+  [[nodiscard]] std::map<Bytes, int> spare_frames() const;
   bool make(Lock& lock, Bytes page_bytes);
 
   DeviceState& state_;
@@ -32,6 +34,10 @@ class FrameMaker {
   FrameOrder ordered_;
   bool busy_ = false;
   Clock::time_point refused_at_;
+  // Only the maker's thread uses these.
+  Bytes made_bytes_ = 0;
+  Clock::duration making_{};
+  bool ram_is_plentiful_ = true;
 };
 
 }  // namespace spillway

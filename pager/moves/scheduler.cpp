@@ -270,14 +270,15 @@ PlanRequest Scheduler::request() const {
 void Scheduler::plan() {
   needs_plan_ = may_need_plan_ = false;
   const Clock::time_point start = Clock::now();
-  state_.residency.spare_host_frames = frame_maker_.spare_frames();
+  frame_maker_.describe_frames();
   const Plan planned = plan_moves(*state_.policy, state_.residency, request());
   const Clock::time_point end = Clock::now();
   next_idle_plan_ = end + kPausesPerIdlePlan * (end - start);
-  frame_maker_.order(planned.frames);
+  if (!frame_maker_.was_refused()) frame_maker_.order(planned.frames);
   for (const Move& move : planned.moves) {
     // Taken now, so that the next plan does not count on the same frame.
     Page& page = state_.table[move.page];
+    if (move.frame_from) page.host = state_.host_copies.hand_over(*move.frame_from);
     if (!page.host && !page.stored_page && move.to == Tier::host &&
         !state_.residency.pages[move.page].can_drop()) {
       state_.frames.take_spare(Tier::host, page.bytes, page.host);

@@ -16,6 +16,12 @@ Frame HostCopies::take_plain(const std::function<bool(const PageState&)>& wanted
   return std::exchange(state_.table[*donor].host, {});
 }
 
+Frame HostCopies::hand_over(PageId donor) {
+  Frame& copy = state_.table[donor].host;
+  state_.residency.pages[donor].has_host_copy = copy.lent;
+  return copy.lent ? Frame() : std::exchange(copy, {});
+}
+
 Frame HostCopies::take_any(Bytes bytes) {
   Lock lock(state_.mutex);
   const Frame plain =

@@ -17,6 +17,10 @@ class HostCopies {
   // The copy of some page that `wanted` accepts. Empty if there is none. Needs the state's lock.
   Frame take_plain(const std::function<bool(const PageState&)>& wanted);
 
+  // The copy that a plan has taken from this page. Empty, and the page has its copy back, if
+  // another process may still reach the frame. Needs the state's lock.
+  Frame hand_over(PageId donor);
+
   // The rest must be called without the lock.
 
   // A plain or a compressed copy, of this size, or of any if that is zero.

@@ -114,8 +114,7 @@ void LaunchObserver::before(Lock& lock, const Work& work, const Use& use, const 
   }
   if (is_timed &&
       state_.in_flight.take_event(work.context, true, watched.started) == CUDA_SUCCESS) {
-    watched.timing = {.key = advice.timing_key,
-                      .host_fraction = state_.residency.fraction_on_host(use.pages)};
+    watched.timing = Timing::of(advice.timing_key, use, state_.residency);
     watched.key = TimeAccount::key_of(work, use);
   }
   if (!watched.is_wanted()) return;

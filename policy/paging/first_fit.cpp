@@ -9,8 +9,8 @@ class FirstFit final : public Policy {
  public:
   [[nodiscard]] bool moves_pages() const override { return false; }
   void added(PageId /*page*/) override {}
-  void used(const Use& /*use*/, const Residency& /*residency*/, Advice& /*advice*/) override {}
-  Choice choose_victim(const Residency& /*residency*/, std::uint64_t /*distance*/,
+  void used(Use& /*use*/, const Residency& /*residency*/, Advice& /*advice*/) override {}
+  Choice choose_victim(const Residency& /*residency*/, double /*seconds_ahead*/,
                        bool /*may_wait*/) override {
     return {};
   }

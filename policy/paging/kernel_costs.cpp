@@ -2,66 +2,69 @@
 
 #include <algorithm>
 #include <bit>
-#include <utility>
 
 namespace spillway {
 namespace {
 
-constexpr std::size_t kMaxKernels = 32768;
-constexpr std::uint64_t kSteadySampling = 64;
-constexpr double kInPlaceFraction = 0.25;
-constexpr double kDoubtedRise = 1.5;
-constexpr double kLongWait = 8;  // as a multiple of the kernel's resident time
-constexpr int kLongWaitsBeforeTrial = 8;
-
-// Noise only ever lengthens a timing, so an estimate falls at once and rises by steps.
-void revise(std::optional<double>& estimate, double sample, double rise) {
-  estimate = estimate ? std::min(sample, *estimate * rise) : sample;
-}
+// A timing costs about two launches, so this many between timings keep that to 3%.
+constexpr std::uint64_t kLaunchesPerTiming = 64;
+// An estimate is relied on for this many launches, for each that is spent on testing it. So a test
+// that only confirms it wastes a small part of the time.
+constexpr std::uint64_t kLaunchesPerDoubt = 8;
+// Only a limit on memory.
+constexpr std::size_t kMostKernels = 32768;
 
 }  // namespace
 
-KernelCosts::Estimate KernelCosts::launched(std::uint64_t key, const Rates& rates) {
-  if (costs_.size() >= kMaxKernels) costs_.clear();
-  Cost& cost = costs_[key];
-  ++cost.launches;
-  Estimate estimate{.traffic = cost.in_place_traffic,
-                    .seconds = cost.resident_seconds.value_or(0),
-                    .is_measured = cost.in_place_traffic.has_value(),
-                    .wants_timing = cost.doubted || std::has_single_bit(cost.launches) ||
-                                    cost.launches % kSteadySampling == 0};
-  if (!estimate.traffic && cost.resident_seconds)
-    estimate.traffic = rates.traffic_in(estimate.seconds);
-  return estimate;
-}
-
-bool KernelCosts::waited(std::uint64_t key, double missing, const Rates& rates) {
-  Cost& cost = costs_[key];
-  if (cost.in_place_traffic || !cost.resident_seconds ||
-      missing < kLongWait * *cost.resident_seconds * rates.link ||
-      cost.long_waits == kLongWaitsBeforeTrial || ++cost.long_waits != kLongWaitsBeforeTrial) {
-    return false;
+bool KernelCost::launched() {
+  // Fetches slow a kernel that reads in place, and once its pages move nothing would correct that.
+  // So such a measurement is forgotten, ever more seldom, if it costs little to repeat.
+  if (++launches_ == next_doubt_) {
+    next_doubt_ *= kLaunchesPerDoubt;
+    const auto is_doubted = [](const Measurement& it) {
+      return it.shared_link && it.times_read < kNoiseFactor;
+    };
+    if (std::erase_if(measurements_, is_doubted) != 0) waits_ = 0;
   }
-  cost.missing_at_trial = missing;
-  return true;
+  return std::has_single_bit(launches_) || launches_ % kLaunchesPerTiming == 0;
 }
 
-KernelCosts::Finding KernelCosts::timed(const Timing& timing, const Rates& rates) {
-  Cost& cost = costs_[timing.key];
-  const bool confirms = std::exchange(cost.doubted, false);
-  if (timing.host_fraction >= kInPlaceFraction) {
-    // This is what catches atomics and cached re-reads, which a resident timing hides.
-    const double traffic = timing.seconds * rates.link / timing.host_fraction;
-    // A sharp rise needs a second timing: once the pages move, nothing would correct an outlier.
-    cost.doubted = !confirms && traffic > kDoubtedRise * cost.in_place_traffic.value_or(traffic);
-    if (!cost.doubted) revise(cost.in_place_traffic, traffic, 16);
-    if (2 * timing.seconds * rates.link < std::exchange(cost.missing_at_trial, 0)) {
-      return Finding::moved_for_nothing;
+// Noise only ever lengthens a timing, so an estimate falls at once and rises by steps.
+void KernelCost::timed(const Timing& timing, const Rates& rates) {
+  const double before = seconds_.value_or(timing.seconds);
+  seconds_ = std::min(timing.seconds, timing.on_host.empty() ? kNoiseFactor * before : before);
+
+  const double traffic = timing.seconds * rates.link;
+  const double bound = rates.traffic_in(*seconds_);
+  for (const auto& [extent, host_bytes] : timing.on_host) {
+    double times_read = traffic / static_cast<double>(host_bytes);
+    if (traffic <= bound) times_read = std::min(times_read, bound / static_cast<double>(extent));
+    const auto known = std::ranges::find(measurements_, extent, &Measurement::extent);
+    if (known == measurements_.end()) {
+      measurements_.push_back({extent, times_read, timing.shares_link});
+    } else {
+      const bool may_be_slowed = timing.shares_link && times_read < kNoiseFactor;
+      if (may_be_slowed && times_read > known->times_read) continue;
+      const double most = kNoiseFactor * known->times_read;
+      *known = {extent, std::min(times_read, most), timing.shares_link && known->shared_link,
+                times_read > most};
     }
-  } else {
-    revise(cost.resident_seconds, timing.seconds, 2);
   }
-  return Finding::none;
+}
+
+KernelCost::Reads KernelCost::reads(Bytes extent, const Rates& rates) const {
+  const auto known = std::ranges::find(measurements_, extent, &Measurement::extent);
+  if (known != measurements_.end()) return {known->times_read, false, known->is_rising};
+  return {rates.traffic_in(seconds_.value_or(0)) / static_cast<double>(extent), true, true};
+}
+
+bool KernelCost::has_earned_trial(double bound) {
+  return bound <= kLaunchesPerDoubt && ++waits_ == kLaunchesPerDoubt;
+}
+
+KernelCost& KernelCosts::operator[](std::uint64_t key) {
+  if (costs_.size() >= kMostKernels) costs_.clear();
+  return costs_[key];
 }
 
 }  // namespace spillway

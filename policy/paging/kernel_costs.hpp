@@ -1,43 +1,66 @@
-// Learns from sampled timings how much link traffic a kernel causes if it runs in place.
+// Learns from sampled timings how long a kernel takes, and how often it reads each of its extents.
+//
+// A timing with everything resident only bounds the reads, by what device memory can deliver in
+// that time. A timing in place measures them, and also catches atomics and re-reads that a cache
+// hid.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <unordered_map>
+#include <vector>
 
 #include "policy/paging/policy.hpp"
 
 namespace spillway {
 
-class KernelCosts {
+// A rival has to win by this factor, and an estimate may rise by it at each timing. It is about how
+// far two timings of one short kernel differ.
+inline constexpr double kNoiseFactor = 2;
+
+// Of one kernel, launched with one shape on extents of one total size.
+class KernelCost {
  public:
-  struct Estimate {
-    std::optional<double> traffic;  // an upper bound, in bytes; empty before the first timing
-    double seconds;                 // when resident; zero before the first timing
-    bool is_measured;               // `traffic` comes from a run in place
-    bool wants_timing;
+  struct Reads {
+    double times;  // that it would read the extent over the link
+    bool is_bound;
+    bool wants_timing;  // in place
   };
 
-  // Counts a launch.
-  Estimate launched(std::uint64_t key, const Rates& rates);
-  // Counts a launch that would wait for `missing` bytes. After many long waits it returns true,
-  // once, to have the kernel timed in place.
-  bool waited(std::uint64_t key, double missing, const Rates& rates);
+  // Counts a launch. Returns whether it is due for a timing.
+  bool launched();
+  void timed(const Timing& timing, const Rates& rates);
 
-  enum class Finding : std::uint8_t { none, moved_for_nothing };
-  Finding timed(const Timing& timing, const Rates& rates);
+  // With everything resident. Empty before the first timing.
+  [[nodiscard]] std::optional<double> seconds() const { return seconds_; }
+  // For an extent of this size. It must have been timed.
+  [[nodiscard]] Reads reads(Bytes extent, const Rates& rates) const;
+  // It would wait for most of an extent whose reads have only this bound. Returns whether it has
+  // waited as long as it could take in place, so that it should find out this once.
+  bool has_earned_trial(double bound);
 
  private:
-  struct Cost {
-    std::uint64_t launches = 0;
-    int long_waits = 0;
-    bool doubted = false;  // its last timing was a sharp rise in place
-    double missing_at_trial = 0;
-    std::optional<double> resident_seconds;
-    std::optional<double> in_place_traffic;
+  struct Measurement {
+    Bytes extent;
+    double times_read;
+    bool shared_link;  // in all of its timings
+    bool is_rising = false;
   };
 
-  std::unordered_map<std::uint64_t, Cost> costs_;
+  std::uint64_t launches_ = 0;
+  std::uint64_t next_doubt_ = 1;
+  std::uint64_t waits_ = 0;
+  std::optional<double> seconds_;
+  std::vector<Measurement> measurements_;
+};
+
+class KernelCosts {
+ public:
+  // The result lasts until the next call.
+  KernelCost& operator[](std::uint64_t key);
+
+ private:
+  std::unordered_map<std::uint64_t, KernelCost> costs_;
 };
 
 }  // namespace spillway

@@ -1,64 +1,42 @@
-// The learned policy, trained online.
+// The learned policy: one model, whose costs are seconds.
 //
-// - The launch sequence is taken to repeat (loop_predictor.hpp), which gives each page a next use.
-// - The victim is a page that the loop does not use, or else the one with the furthest next use
-//   for the cost of evicting it. So the same clean pages stream through a loop each time round.
-// - Pages are fetched ahead, nearest first, within a lookahead: a part of the budget that holds
-//   what has been fetched and not yet used to the end. Without that bound a launching thread far
-//   ahead of the GPU would have every page evicted after every use.
-// - The lookahead widens while the link could not otherwise bring the coming pages in time
-//   (Kimbrel et al.'s forestall). That keeps the link busy through a run of hits, and spreads the
-//   streamed pages evenly around the loop.
-// - Timings say how much of its memory a kernel reads (kernel_costs.hpp), and that says whether
-//   reading it in place is cheaper than moving it (move_cost_model.hpp).
-// - Where launches prove not to repeat (predictor_selector.hpp), the victim is the page least worth
-// keeping by
-//   its history (reuse_model.hpp), and only what has always followed the latest launch is fetched
-//   ahead.
+// - Timings say how often a kernel reads a page (kernel_costs.hpp), and the program's past says
+// when
+//   the page will be used next (use_history.hpp).
+// - A page's *worth* is what evicting it would cost, for each of its bytes and each second until
+// that
+//   use: reading it in place or fetching it again, writing it back, and making a frame. The page of
+//   least worth leaves. So the same clean pages stream through a loop each time round.
+// - A page that is read often enough in one visit to repay a move is fetched, as late as the link
+//   allows (Kimbrel et al.'s forestall), since room that stands ready costs other pages their
+//   place.
+// - Any other page is read in place, until that has cost a move more than its place would have been
+//   worth to the page that has to leave.
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <tuple>
 #include <utility>
 
+#include "policy/paging/host_frames.hpp"
 #include "policy/paging/kernel_costs.hpp"
-#include "policy/paging/loop_predictor.hpp"
-#include "policy/paging/move_cost_model.hpp"
 #include "policy/paging/policy.hpp"
-#include "policy/paging/predictor_selector.hpp"
-#include "policy/paging/reuse_model.hpp"
+#include "policy/paging/use_history.hpp"
 
 namespace spillway {
 namespace {
 
-// Seconds. A display stands still while a kernel runs, and its watchdog ends one that takes a few.
-constexpr double kLongestInPlace = 0.1;
-// Knowing nothing, it moves: that mistake costs one copy, the other up to seventy.
-constexpr double kUnknownTraffic = std::numeric_limits<double>::infinity();
-// Allocators shuffle small blocks between iterations, so these do not identify a step.
-constexpr Bytes kSmallExtent = 2 * kMiB;
-constexpr std::uint64_t kHorizon = 2048;
-constexpr std::uint64_t kWholeLoop = std::numeric_limits<std::uint64_t>::max();
-constexpr double kUsableFractionOfLink = 0.9;
-constexpr std::uint64_t kLaunchesPerJudgement = 32;
-constexpr double kSecondsPerJudgement = 1e-3;
-// Where moves are dear, a bound on the traffic is doubted, so that a run in place may measure it.
-constexpr double kLikelyFractionOfBound = 0.67;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// A display stands still while a kernel runs, and its watchdog ends one that takes a few seconds.
+constexpr double kLongestInPlaceSeconds = 0.1;
 // What a gap costs beyond its copies: seeing that the GPU is idle, the first eviction, the last
 // mapping and the next launch.
 constexpr double kGapSeconds = 7e-4;
-// What the lookahead holds is fetched again each iteration, and a wider one is no faster.
-constexpr Bytes kLookaheadFractionOfDeficit = 5;
-constexpr double kCostOfDead = 0.2;
-constexpr std::size_t kMaxNeeds = 8;
-constexpr Bytes kTrialFractionOfBudget = 8;
-// Making a frame takes as long as ten to twenty moves.
-constexpr Bytes kEvictionsPerFrame = 500;
+// How early a fetch should end. Its eviction waits for a running kernel, and its mapping calls for
+// those of other moves.
+constexpr double kLeadSeconds = 4e-3;
 
-Bytes lookahead_of(const Residency& residency) {
-  constexpr Bytes kFewPages = 256 * kMiB;
-  return std::clamp(residency.budget / 20, std::min(residency.budget / 10, kFewPages), 2 * kGiB);
-}
+double backlog_of(const Residency& residency) { return std::max(residency.seconds_in_flight, 0.0); }
 
 // What to fetch in one gap. Each batch costs a gap, and takes room from pages that then have to be
 // fetched again in every iteration. This size makes the sum of the two least.
@@ -68,344 +46,289 @@ Bytes batch_of(const Residency& residency) {
   return std::min(static_cast<Bytes>(best), residency.budget / 4);
 }
 
+// Small allocations share pages, and allocators shuffle them, so they say nothing about a launch.
+Bytes large_bytes_of(const Use& use) {
+  Bytes bytes = 0;
+  for (const Use::Extent& extent : use.extents) bytes += extent.bytes > 2 * kMiB ? extent.bytes : 0;
+  return bytes;
+}
+
+// A tensor begins at its pointer, and a kernel gets through only so many bytes. Without this, a few
+// small tensors would hold all of a buffer that was sized for large ones.
+void shorten(Use& use, double bytes, const Residency& residency) {
+  for (const Use::Extent& extent : use.extents) {
+    if (!extent.last_pointer) bytes -= static_cast<double>(extent.bytes);
+  }
+  auto end = use.pages.begin();
+  for (Use::Extent& extent : use.extents) {
+    end += extent.pages;
+    if (!extent.last_pointer) continue;
+    const Bytes reached = *extent.last_pointer + static_cast<Bytes>(std::max(bytes, 0.0));
+    auto new_end = end;
+    for (; extent.bytes - residency.pages[new_end[-1]].bytes > reached; --extent.pages)
+      extent.bytes -= residency.pages[*--new_end].bytes;
+    end = use.pages.erase(new_end, end);
+  }
+}
+
 class Learned final : public Policy {
  public:
+  [[nodiscard]] bool rations_frames() const override { return true; }
+
   void added(PageId page) override {
-    loop_predictor_.added(page);
-    reuse_.added(page, loop_predictor_.now());
-    selector_.added(page);
-    move_costs_.added(page);
-    notes_.reset(page);
+    history_.added(page);
+    accounts_.reset(page);
+    nothing_due_until_ = 0;
   }
 
-  void used(const Use& use, const Residency& residency, Advice& advice) override {
-    std::uint64_t signature = use.kernel;
-    Bytes significant = 0;
-    for (const Use::Extent& extent : use.extents) {
-      if (extent.bytes <= kSmallExtent) continue;
-      signature = hash_combine(signature, extent.address);
-      significant += extent.bytes;
-    }
-
+  void used(Use& use, const Residency& residency, Advice& advice) override {
     drains_ = use.drains;
     link_fraction_ = use.link_fraction;
-    if (use.unknown_reach) last_unknown_ = loop_predictor_.now();
+    if (use.unknown_reach) unknown_at_ = history_.now();
 
-    double traffic = use.traffic ? static_cast<double>(*use.traffic) : kUnknownTraffic;
-    bool too_long = false;
-    bool on_trial = false;
-    if (!use.traffic && significant != 0) {
-      const std::uint64_t key = hash_combine(hash_combine(use.kernel, use.shape), significant) | 1U;
-      const KernelCosts::Estimate estimate = costs_.launched(key, residency.rates);
-      traffic = estimate.traffic.value_or(kUnknownTraffic);
-      too_long = traffic > kLongestInPlace * residency.rates.link;
-      if (!estimate.is_measured && move_costs_.is_dear(use.drains))
-        traffic *= kLikelyFractionOfBound;
-      on_trial = !too_long && is_worth_a_trial(key, use, residency);
-      advice.seconds = estimate.seconds;
-      if (estimate.wants_timing || on_trial) advice.timing_key = key;
+    const Rates& rates = residency.rates;
+    const Bytes large_bytes = large_bytes_of(use);
+    const std::uint64_t key = hash_combine(hash_combine(use.kernel, use.shape), large_bytes) | 1U;
+    KernelCost* cost = nullptr;  // only once it has been timed
+    if (!use.traffic && large_bytes != 0) {
+      KernelCost& own = costs_[key];
+      if (own.launched()) advice.timing_key = key;
+      advice.seconds = own.seconds().value_or(0);
+      if (own.seconds()) cost = &own;
     }
+    if (cost != nullptr) shorten(use, rates.traffic_in(advice.seconds), residency);
 
-    kept_.clear();
-    if (!on_trial) choose_pages(use, traffic, too_long, residency, advice.move);
-    demanded_ = residency.bytes_on_host(advice.move);
-    loop_predictor_.record(signature, 1 + static_cast<double>(significant) / kMiB,
-                           std::max(advice.seconds, use.seconds_since_last), kept_);
-    const PredictionOutcome prediction = loop_predictor_.prediction_of_latest();
-    for (const PageId id : kept_) reuse_.used(id, loop_predictor_.now());
-    for (const PageId id : advice.move) selector_.used(id, notes_[id].bytes, prediction);
-    if (std::exchange(moved_for_nothing_, false)) move_costs_.note_thrashing(residency.budget);
-    advice.thrashing = move_costs_.is_thrashing();
+    const double seconds =
+        cost != nullptr ? advice.seconds : static_cast<double>(large_bytes) / rates.device;
+    if (history_.record(use.kernel, use.pages, std::max(seconds, use.seconds_since_last),
+                        residency))
+      nothing_due_until_ = 0;
+    if (choose_pages(use, cost, residency, advice.move)) advice.timing_key = key;
+    advice.thrashing = forgone_bytes_ > residency.budget;
   }
 
   void timed(const Timing& timing, const Rates& rates) override {
-    if (costs_.timed(timing, rates) == KernelCosts::Finding::moved_for_nothing)
-      moved_for_nothing_ = true;
+    costs_[timing.key].timed(timing, rates);
   }
 
   std::vector<Need> upcoming(const Residency& residency) override {
-    if (loop_predictor_.now() < nothing_missing_until_) return {};
-    const Bytes deficit = selector_.is_loop() ? deficit_of(residency) : 0;
-    const Bytes usual =
-        drains_ ? minus_or_zero(batch_of(residency), demanded_) : lookahead_of(residency);
-    const Bytes lookahead =
-        std::min(usual + deficit / kLookaheadFractionOfDeficit, residency.budget / 2);
-    std::vector<Need> needs;
-    Bytes filled = residency.fetched_in_flight;
-    ++walk_;
-    const auto visit = [&](PageId id, std::uint64_t distance, double /*seconds*/ = 0) {
-      const PageState& page = residency.pages[id];
-      if ((!is_missing(id, page) && !page.awaiting_use) || !first_visit(id)) return true;
-      if (filled >= lookahead) return false;
-      filled += page.bytes;
-      if (is_missing(id, page)) needs.push_back({id, distance});
-      return needs.size() < kMaxNeeds;
-    };
-    if (selector_.is_loop()) {
-      loop_predictor_.walk_ahead(deficit != 0 ? kWholeLoop : kHorizon, visit);
-      // Where only unused pages are on the host, this walk would be most of a launch's cost.
-      if (filled == 0 && residency.leaving_bytes == 0 &&
-          loop_predictor_.prediction_of_latest() == PredictionOutcome::foreseen) {
-        nothing_missing_until_ = loop_predictor_.now() + kLaunchesPerJudgement;
-      }
-    } else {
-      loop_predictor_.walk_successors(LoopPredictor::Successor::sure, visit);
-    }
-    return needs;
+    if (history_.now() - backlog_of(residency) < nothing_due_until_) return {};
+    return due_fetches(residency);
   }
 
   std::vector<PageId> likely_victims(const Residency& residency) override {
-    if (!selector_.is_loop()) return {};
-    std::vector<Candidate> ranked;
+    std::vector<std::pair<double, PageId>> ranked;
     residency.pages.for_each([&](PageId id, const PageState& page) {
-      if (page.tier != Tier::device || page.pins != 0 || page.fixed || page.demanded ||
-          page.awaiting_use) {
-        return;
-      }
-      ranked.push_back(as_victim(residency, id, loop_predictor_.next_use(id)));
+      if (is_resident(page) && page.pins == 0 && !page.demanded && !page.awaiting_use)
+        ranked.emplace_back(worth_of(page, history_.forecast(id), residency), id);
     });
-    std::ranges::sort(ranked, [](const Candidate& a, const Candidate& b) { return b < a; });
+    std::ranges::sort(ranked);
     std::vector<PageId> victims;
-    for (Bytes bytes = 0; victims.size() < ranked.size() && bytes < batch_of(residency);) {
-      bytes += residency.pages[victims.emplace_back(*ranked[victims.size()].page)].bytes;
-    }
+    for (Bytes bytes = 0; victims.size() < ranked.size() && bytes < batch_of(residency);)
+      bytes += residency.pages[victims.emplace_back(ranked[victims.size()].second)].bytes;
     return victims;
   }
 
-  Choice choose_victim(const Residency& residency, std::uint64_t distance, bool may_wait) override {
-    const Choice choice = selector_.is_loop() ? furthest_in_loop(residency, distance, may_wait)
-                                              : least_worth_keeping(residency, distance);
-    nothing_missing_until_ = 0;
-    // A falling budget says nothing of how well pages were chosen.
-    if (choice.victim && !residency.is_over_budget()) {
-      selector_.evicted(*choice.victim, residency);
-      move_costs_.evicted(*choice.victim, residency);
-      if (evicted_since_frame_) *evicted_since_frame_ += residency.pages[*choice.victim].bytes;
-    }
-    return choice;
-  }
-
- private:
-  struct Notes {
-    bool read_in_place = false;  // at its last use, if it was not there already
-    std::uint64_t moved_at = 0;  // the last launch that wanted it on the device
-    std::uint64_t walk = 0;
-    Bytes extent = 0;  // of its last use
-    Bytes bytes = 0;   // its part of that
-  };
-
-  // Pages that the loop does not use go first.
-  struct Candidate {
-    bool unused = false;
-    double score = std::numeric_limits<double>::lowest();
-    std::optional<PageId> page;
-    bool operator<(const Candidate& other) const {
-      return std::tie(unused, score) < std::tie(other.unused, other.score);
-    }
-  };
-
-  [[nodiscard]] Candidate as_victim(const Residency& residency, PageId id,
-                                    std::optional<std::uint64_t> next_use) const {
-    return {!next_use,
-            worth_evicting(id, residency.pages[id], next_use) / eviction_cost(residency, id), id};
-  }
-
-  // Lists the pages to move. Those, and the ones that are worth keeping, are added to `kept_`.
-  void choose_pages(const Use& use, double traffic, bool too_long, const Residency& residency,
-                    std::vector<PageId>& moved) {
-    auto page = use.pages.begin();
-    for (const Use::Extent& extent : use.extents) {
-      const auto bytes = static_cast<double>(extent.bytes);
-      move_costs_.pass(std::min(traffic, bytes));
-      for (const auto end = page + extent.pages; page != end; ++page) {
-        const MoveCostModel::Verdict verdict =
-            move_costs_.charge(*page, traffic / bytes, use.drains, residency);
-        const bool moves = too_long || verdict == MoveCostModel::Verdict::move;
-        Notes& notes = notes_[*page];
-        notes.extent = extent.bytes;
-        notes.bytes = extent.bytes / extent.pages;
-        if (moves) {
-          moved.push_back(*page);
-          notes.moved_at = loop_predictor_.now();
-        }
-        if (!moves && verdict == MoveCostModel::Verdict::sparse) continue;
-        notes.read_in_place = !moves;
-        kept_.push_back(*page);
-      }
-    }
-  }
-
-  // A resident timing only bounds what a kernel reads. One that keeps waiting for much of the
-  // budget is worth a closer look.
-  bool is_worth_a_trial(std::uint64_t key, const Use& use, const Residency& residency) {
-    const Bytes missing = residency.bytes_on_host(use.pages);
-    return missing >= residency.budget / kTrialFractionOfBudget &&
-           costs_.waited(key, static_cast<double>(missing), residency.rates);
-  }
-
-  [[nodiscard]] bool is_missing(PageId id, const PageState& page) const {
-    return page.tier == Tier::host && !page.moving && !page.fixed && !notes_[id].read_in_place;
-  }
-
-  Choice least_worth_keeping(const Residency& residency, std::uint64_t distance) {
-    reuse_.refit(residency, loop_predictor_.now());
-    ++walk_;
-    loop_predictor_.walk_successors(LoopPredictor::Successor::likely,
-                                    [&](PageId id, std::uint64_t) {
-                                      notes_[id].walk = walk_;
-                                      return true;
-                                    });
-    std::optional<std::tuple<bool, bool, double, PageId>> least;
+  Choice choose_victim(const Residency& residency, double seconds_ahead, bool may_wait) override {
+    const std::map<Bytes, PageId> donors = copies_to_give_up(residency);
+    const double backlog = backlog_of(residency);
+    std::optional<std::tuple<bool, double, PageId>> least;
+    double least_pinned = kInfinity;  // of the pages that work in flight reaches but does not use
     residency.pages.for_each([&](PageId id, const PageState& page) {
-      const bool coming = notes_[id].walk == walk_;
-      if (!residency.can_evict(page) || (coming && distance != 0)) return;
-      // A first write-back is paid only once if the page never changes.
-      const int copies = page.dead ? 0 : page.has_copy() || !selector_.has_returned(id) ? 1 : 2;
-      const bool delays = residency.is_over_budget() && residency.needs_new_frame(page);
-      const std::tuple candidate{delays, coming, copies * reuse_.worth(id, loop_predictor_.now()),
-                                 id};
+      if (is_resident(page) && page.pins != 0 && history_.idle(id) > backlog + kLeadSeconds)
+        least_pinned = std::min(least_pinned, worth_of(page, history_.forecast(id), residency));
+      if (!residency.can_evict(page)) return;
+      const UseHistory::Forecast next = history_.forecast(id);
+      if (next.rate(backlog) * seconds_ahead >= 1) return;
+      // Fetches ahead keep to one order, or two pages could take each other's place for ever.
+      if (seconds_ahead > 0 && next.is_likely() && backlog + next.seconds <= seconds_ahead) return;
+      const bool needs_frame = residency.needs_new_frame(page) && !donors.contains(page.bytes);
+      // Whoever lowered the budget is waiting, and would wait for the frame.
+      const std::tuple candidate{needs_frame && residency.is_over_budget(),
+                                 worth_of(page, next, residency, needs_frame), id};
       if (!least || candidate < *least) least = candidate;
     });
     if (!least) return {};
-    return {.victim = std::get<PageId>(*least)};
-  }
 
-  Choice furthest_in_loop(const Residency& residency, std::uint64_t distance, bool may_wait) {
-    Candidate best;
-    Candidate best_at_hand;
-    const bool settles = can_settle(residency);
-    residency.pages.for_each([&](PageId id, const PageState& page) {
-      if (!residency.can_evict(page)) return;
-      const std::optional<std::uint64_t> next = loop_predictor_.next_use(id);
-      if (next && distance != 0 && (*next <= distance || page.awaiting_use)) return;
-      if (next && settles && !would_stay_out(id)) return;
-      const Candidate candidate = as_victim(residency, id, next);
-      best = std::max(best, candidate);
-      if (!residency.needs_new_frame(page)) best_at_hand = std::max(best_at_hand, candidate);
-    });
-
-    Choice choice;
-    if (residency.is_over_budget() && best_at_hand.page) best = best_at_hand;
-    // A fetch ahead is not worth stalling the link for, and nor is any where the link is the limit
-    // and another page can leave. The frame is made on the side.
-    const auto does_without = [&] {
-      return evicted_since_frame_ && best_at_hand.page && !best.unused &&
-             deficit_of(residency) != 0;
-    };
-    if (best.page != best_at_hand.page && (distance != 0 || does_without())) {
-      choice.frames = order_frames(residency, residency.pages[*best.page].bytes,
-                                   best.unused && !best_at_hand.unused);
-      best = best_at_hand;
+    const auto [delays, worth, victim] = *least;
+    const PageState& page = residency.pages[victim];
+    const UseHistory::Forecast next = history_.forecast(victim);
+    if (!drains_) {
+      // Taking the room this early would cost more than waiting for the fetch, which looks the
+      // more urgent the less of the link is counted on.
+      if (seconds_ahead * worth * residency.rates.link > kFeltFraction * link_fraction_) return {};
+      // Work that ends will free a better page, and the GPU has enough to do until then.
+      const auto can_put_off = [&] {
+        return backlog > kLeadSeconds && std::isfinite(next.seconds) &&
+               due_fetches(residency).empty();
+      };
+      if (seconds_ahead == 0 && may_wait && (kNoiseFactor * least_pinned < worth || can_put_off()))
+        return {};
     }
-    const bool gpu_has_backlog = residency.fetched_in_flight > lookahead_of(residency);
-    if (!best.unused && may_wait && gpu_has_backlog && deficit_of(residency) == 0) return choice;
-    choice.victim = best.page;
-    choice.returns =
-        best.page && !best.unused && !notes_[*best.page].read_in_place && !loop_has_unknown_reach();
-    return choice;
+    nothing_due_until_ = 0;
+    accounts_[victim].excess_reads = 0;
+    const bool sees_unknown_work = history_.now() - unknown_at_ <= 1 / next.rate(0);
+    return {.victim = victim, .returns = next.times_read >= price_of(page) && !sees_unknown_work};
   }
 
-  [[nodiscard]] bool loop_has_unknown_reach() const {
-    return last_unknown_ && loop_predictor_.now() - *last_unknown_ <= loop_predictor_.period();
+ private:
+  // What reading a page in place has cost beyond the rent of a place on the device.
+  struct Account {
+    double excess_reads = 0;
+    double at = 0;
+  };
+
+  static bool is_resident(const PageState& page) {
+    return page.tier == Tier::device && !page.moving && !page.fixed;
   }
 
-  [[nodiscard]] bool would_stay_out(PageId id) const {
-    return notes_[id].read_in_place &&
-           loop_predictor_.now() - notes_[id].moved_at > loop_predictor_.period();
+  // The times that a page can be read in place for the cost of bringing it in and sending it out
+  // again. In a gap the GPU stands idle for the copy, and about as long for the mapping calls.
+  [[nodiscard]] double price_of(const PageState& page) const {
+    return drains_ ? 2 : kFeltFraction * (page.changes ? 2 : 1);
   }
 
-  // Whether dear moves would end for good if pages that are read in place made way for the others.
-  [[nodiscard]] bool can_settle(const Residency& residency) const {
-    if (!drains_ || residency.is_over_budget()) return false;
-    Bytes wanted = 0;
-    Bytes spare = 0;
-    residency.pages.for_each([&](PageId id, const PageState& page) {
-      if (is_missing(id, page)) wanted += page.bytes;
-      if (would_stay_out(id) && residency.can_evict(page)) spare += page.bytes;
-    });
-    return spare > wanted;
-  }
-
-  // Every move stands still while a frame is made, which a loop that waits for the link feels. It
-  // gets a stock at once, while it is slow anyway, and later only a small part of its time.
-  FrameOrder order_frames(const Residency& residency, Bytes bytes, bool evicts_for_good) {
-    if (evicts_for_good || deficit_of(residency) == 0) return {bytes, 1};
-    if (!evicted_since_frame_) {
-      evicted_since_frame_ = 0;
-      return {bytes, 1 + std::min(2 * lookahead_of(residency), residency.host_bytes) / bytes};
+  [[nodiscard]] double worth_of(const PageState& page, const UseHistory::Forecast& next,
+                                const Residency& residency, bool needs_frame = false) const {
+    const auto bytes = static_cast<double>(page.bytes);
+    const double copy = bytes / residency.rates.link;
+    double seconds = kMoveSeconds;
+    if (!page.dead) {
+      const double fetch = copy * (drains_ ? 2 : 1) + kMoveSeconds;
+      seconds = next.times_read >= price_of(page) ? fetch : next.times_read * copy;
+      if (!page.has_copy() || page.changes) seconds += copy;
     }
-    if (*evicted_since_frame_ < kEvictionsPerFrame * bytes) return {};
-    evicted_since_frame_ = 0;
-    return {bytes, 1};
+    if (needs_frame) seconds += bytes / residency.rates.frames;
+    return seconds * next.rate(backlog_of(residency) + kLaunchSeconds) / bytes;
   }
 
-  bool first_visit(PageId page) { return std::exchange(notes_[page].walk, walk_) != walk_; }
-
-  [[nodiscard]] double worth_evicting(PageId id, const PageState& page,
-                                      std::optional<std::uint64_t> next_use) const {
-    // Age counts for little: the first iteration of a long loop has no next uses either, and there
-    // the oldest page is the next one needed.
-    if (!next_use) return std::sqrt(std::sqrt(static_cast<double>(loop_predictor_.age(id))));
-    const auto distance = static_cast<double>(*next_use);
-    return page.awaiting_use ? -1 / (distance + 1) : distance;
+  // Returns whether it leaves something on the host on a guess, which a timing would settle.
+  bool choose_pages(const Use& use, KernelCost* cost, const Residency& residency,
+                    std::vector<PageId>& moved) {
+    bool guesses = false;
+    auto first = use.pages.begin();
+    for (const Use::Extent& extent : use.extents) {
+      const std::span pages(std::exchange(first, first + extent.pages), extent.pages);
+      const auto bytes = static_cast<double>(extent.bytes);
+      // Knowing nothing, it moves: that mistake costs one copy, and the other up to ninety.
+      KernelCost::Reads reads{.times = kFeltFraction};
+      bool must_move = !use.traffic;
+      if (use.traffic) reads.times = static_cast<double>(*use.traffic) / bytes;
+      if (cost != nullptr) {
+        reads = cost->reads(extent.bytes, residency.rates);
+        must_move = reads.times * bytes > kLongestInPlaceSeconds * residency.rates.link;
+      }
+      // If it cannot read all of the extent, a run in place costs less than a copy and tells the
+      // truth. So it is guessed to read too little for a move, even with two tensors on a page.
+      if (reads.is_bound && reads.times < 1) reads.times *= kFeltFraction / 2;
+      const bool is_trial = reads.is_bound && !must_move && reads.times >= 1 &&
+                            2 * residency.bytes_on_host(pages) > extent.bytes &&
+                            cost->has_earned_trial(reads.times);
+      for (const PageId id : pages) {
+        if ((pays_to_move(id, reads.times, residency) && !is_trial) || must_move) {
+          moved.push_back(id);
+        } else if (residency.pages[id].tier == Tier::host) {
+          guesses = guesses || reads.wants_timing;
+        }
+      }
+    }
+    return guesses;
   }
 
-  // In fetches of the same bytes.
-  [[nodiscard]] double eviction_cost(const Residency& residency, PageId id) const {
+  bool pays_to_move(PageId id, double times_read, const Residency& residency) {
     const PageState& page = residency.pages[id];
-    if (page.dead) return kCostOfDead;
-    const double leaving = page.has_copy() ? 0 : residency.needs_new_frame(page) ? 3 : 1;
-    const double mapping = static_cast<double>(4 * kMiB) / static_cast<double>(page.bytes);
-    // Streaming a large allocation takes room for all of it at once.
-    const double bulk =
-        static_cast<double>(notes_[id].extent) / static_cast<double>(lookahead_of(residency) + 1);
-    return 1 + leaving + mapping + 4 * std::min(bulk * bulk, 1.0);
-  }
-
-  // By how many bytes some coming page would be late even if the link never rested from now on. The
-  // answer takes a walk around the loop, so it is kept until launches or work in flight change it.
-  Bytes deficit_of(const Residency& residency) {
-    if (drains_) return 0;
-    if (loop_predictor_.now() - judged_at_ < kLaunchesPerJudgement &&
-        std::abs(residency.seconds_in_flight - judged_backlog_) < kSecondsPerJudgement) {
-      return deficit_;
+    const double in_visit = history_.add_reads(id, times_read);
+    const bool pays = in_visit >= price_of(page);
+    if (page.is_settled()) return pays;
+    if (pays) {
+      forgone_bytes_ = minus_or_zero(forgone_bytes_, page.bytes);
+      return true;
     }
-    judged_at_ = loop_predictor_.now();
-    judged_backlog_ = residency.seconds_in_flight;
-    deficit_ = 0;
-    Bytes missing = residency.arriving_bytes;
-    const double rate = kUsableFractionOfLink * residency.rates.link *
-                        (loop_has_unknown_reach() ? link_fraction_ : 1);
-    ++walk_;
-    loop_predictor_.walk_ahead(kWholeLoop, [&](PageId id, std::uint64_t, double seconds) {
-      if (!is_missing(id, residency.pages[id]) || !first_visit(id)) return true;
-      missing += residency.pages[id].bytes;
-      const double in_time = rate * (judged_backlog_ + seconds);
-      deficit_ =
-          std::max(deficit_, minus_or_zero(missing, static_cast<Bytes>(std::max(in_time, 0.0))));
-      return deficit_ < residency.budget;
-    });
-    return deficit_;
+    if (!drains_ && times_read >= kFeltFraction) forgone_bytes_ += page.bytes;
+
+    Account& account = accounts_[id];
+    const double since = history_.now() - std::exchange(account.at, history_.now());
+    const double rent = kNoiseFactor * least_worth(residency) * residency.rates.link * since;
+    account.excess_reads = std::max(account.excess_reads - rent, 0.0) + times_read;
+    if (account.excess_reads < std::max(price_of(page), 1.0)) return false;
+    uses_until_ranking_ = 0;
+    return true;
   }
 
-  LoopPredictor loop_predictor_;
+  // Of a place on the device. It is worked out once in as many uses as there are pages.
+  double least_worth(const Residency& residency) {
+    if (uses_until_ranking_-- > 0) return least_worth_;
+    const bool has_room = residency.device_bytes + residency.page_bytes <= residency.budget;
+    least_worth_ = has_room ? 0 : 1 / (kLaunchSeconds * residency.rates.link);
+    residency.pages.for_each([&](PageId id, const PageState& page) {
+      ++uses_until_ranking_;
+      if (is_resident(page))
+        least_worth_ = std::min(least_worth_, worth_of(page, history_.forecast(id), residency));
+    });
+    return least_worth_;
+  }
+
+  // The pages whose fetches should begin now, nearest first.
+  std::vector<Need> due_fetches(const Residency& residency) {
+    const double backlog = backlog_of(residency);
+    std::vector<Need> needs;
+    Bytes ready = 0;  // fetched for uses that are still to come
+    bool launch_waits = false;
+    residency.pages.for_each([&](PageId id, const PageState& page) {
+      launch_waits = launch_waits || page.demanded;
+      const bool is_missing = page.tier == Tier::host && !page.moving;
+      if (page.fixed || (!is_missing && !page.awaiting_use)) return;
+      const UseHistory::Forecast next = history_.forecast(id);
+      if (!page.demanded && !next.is_likely()) return;
+      if (!is_missing) {
+        ready += page.bytes;
+      } else if (page.demanded) {
+        needs.push_back({id, backlog});
+      } else if (next.times_read >= price_of(page)) {
+        needs.push_back({id, backlog + next.seconds + kLaunchSeconds});
+      }
+    });
+    std::ranges::stable_sort(needs, {}, &Need::seconds);
+
+    std::size_t due = 0;
+    if (!drains_) {
+      due = count_due(needs, residency);
+    } else if (launch_waits) {
+      while (due < needs.size() && ready < batch_of(residency))
+        ready += residency.pages[needs[due++].page].bytes;
+    }
+    needs.resize(due);
+    return needs;
+  }
+
+  // Up to the last that would be late even if the link never rested from now on.
+  std::size_t count_due(std::span<const Need> needs, const Residency& residency) {
+    std::size_t due = 0;
+    double least_slack = kInfinity;
+    Bytes bytes = residency.arriving_bytes;
+    for (std::size_t i = 0; i < needs.size(); ++i) {
+      bytes += residency.pages[needs[i].page].bytes;
+      const double copies = static_cast<double>(bytes) / (residency.rates.link * link_fraction_);
+      const double slack = needs[i].seconds - copies - kLeadSeconds;
+      if (slack < 0) due = i + 1;
+      least_slack = std::min(least_slack, slack);
+    }
+    nothing_due_until_ = history_.now() - backlog_of(residency) + least_slack;
+    return due;
+  }
+
+  UseHistory history_;
   KernelCosts costs_;
-  MoveCostModel move_costs_;
-  bool moved_for_nothing_ = false;
-  ReuseModel reuse_;
-  PredictorSelector selector_;
-  PerPage<Notes> notes_;
-  std::uint64_t walk_ = 0;
-  std::vector<PageId> kept_;  // of the latest use
-  Bytes demanded_ = 0;        // what that has to wait for, which is part of a gap's batch
+  PerPage<Account> accounts_;
+  // Of the latest use.
   bool drains_ = false;
   double link_fraction_ = 1;
-  std::optional<std::uint64_t> last_unknown_;
-  std::optional<Bytes> evicted_since_frame_;  // see order_frames
-  std::uint64_t nothing_missing_until_ = 0;
-  Bytes deficit_ = 0;
-  std::uint64_t judged_at_ = 0;
-  double judged_backlog_ = 0;
+  // Times are on the history's clock.
+  double unknown_at_ = -kInfinity;
+  double nothing_due_until_ = 0;
+  double least_worth_ = 0;
+  std::int64_t uses_until_ranking_ = 0;
+  Bytes forgone_bytes_ = 0;  // read in place only to save their write-back, less the bytes moved
 };
 
 }  // namespace

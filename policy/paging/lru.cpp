@@ -12,12 +12,12 @@ class Lru final : public Policy {
     last_use_[page] = ++clock_;
   }
 
-  void used(const Use& use, const Residency& /*residency*/, Advice& advice) override {
+  void used(Use& use, const Residency& /*residency*/, Advice& advice) override {
     for (const PageId page : use.pages) last_use_[page] = ++clock_;
     advice.move = use.pages;
   }
 
-  Choice choose_victim(const Residency& residency, std::uint64_t /*distance*/,
+  Choice choose_victim(const Residency& residency, double /*seconds_ahead*/,
                        bool /*may_wait*/) override {
     std::optional<PageId> oldest;
     residency.pages.for_each([&](PageId id, const PageState& page) {

@@ -16,6 +16,7 @@ class Planner {
       if (residency_.all_will_fit()) bring_everything_back();
     }
     if (request_.writes_ahead && residency_.unknown_in_flight != 0) write_ahead();
+    if (policy_.rations_frames()) plan_.frames = frames_to_make(residency_, run_out_);
     return std::move(plan_);
   }
 
@@ -39,7 +40,7 @@ class Planner {
     for (const Need& need : policy_.upcoming(residency_)) {
       const PageState& page = residency_.pages[need.page];
       if (page.demanded || !residency_.can_move(page)) continue;
-      if (!fetch({need.page, need.distance + 1}, Reason::predicted)) return;
+      if (!fetch(need, Reason::predicted)) return;
     }
   }
 
@@ -73,7 +74,7 @@ class Planner {
   // Starts the fetch or sets room aside for it. False if later needs must wait as well.
   bool fetch(const Need& need, Reason reason) {
     const Bytes bytes = residency_.pages[need.page].bytes;
-    if (!make_room(bytes, need.distance, reason)) return false;
+    if (!make_room(bytes, need.seconds, reason)) return false;
     const bool fits_now = residency_.device_bytes + bytes <= residency_.budget;
     if (waiting_ == 0 && fits_now && request_.fetch_slots > 0 &&
         take_from_window(request_.fetch_bytes, bytes, reason)) {
@@ -86,7 +87,7 @@ class Planner {
     return ++waiting_ <= request_.fetch_slots;
   }
 
-  bool make_room(Bytes bytes, std::uint64_t distance, Reason reason) {
+  bool make_room(Bytes bytes, double seconds_ahead, Reason reason) {
     while (residency_.device_bytes - residency_.leaving_bytes + set_aside_ + bytes >
            residency_.expected_budget()) {
       if (request_.evict_slots == 0 || residency_.unknown_in_flight != 0 ||
@@ -94,29 +95,28 @@ class Planner {
         return false;
       }
       const bool may_wait = request_.waits_for_better_victim && reason != Reason::budget;
-      const Choice choice = choose_victim(distance, reason, may_wait);
-      if (choice.frames.count > plan_.frames.count) plan_.frames = choice.frames;
+      const Choice choice = choose_victim(seconds_ahead, reason, may_wait);
       if (!choice.victim) return false;
       --request_.evict_slots;
       // The victim may be smaller than the page that was allowed for.
       request_.evict_bytes +=
           minus_or_zero(residency_.page_bytes, residency_.pages[*choice.victim].bytes);
-      begin({*choice.victim, Tier::host, reason, choice.returns});
+      evict({*choice.victim, Tier::host, reason, choice.returns});
     }
     return true;
   }
 
   // While the live pages fit, only dead ones should leave. Then no byte moves and no RAM is pinned.
-  Choice choose_victim(std::uint64_t distance, Reason reason, bool may_wait) {
+  Choice choose_victim(double seconds_ahead, Reason reason, bool may_wait) {
     if (!live_pages_fit_) live_pages_fit_ = live_pages_fit();
     if (*live_pages_fit_) {
       residency_.evicts_only_dead = true;
-      const Choice dead = policy_.choose_victim(residency_, distance, false);
+      const Choice dead = policy_.choose_victim(residency_, seconds_ahead, false);
       residency_.evicts_only_dead = false;
       const bool can_wait = reason == Reason::predicted || (may_wait && residency_.in_flight != 0);
       if (dead.victim || can_wait) return dead;
     }
-    return policy_.choose_victim(residency_, distance, may_wait);
+    return policy_.choose_victim(residency_, seconds_ahead, may_wait);
   }
 
   // False if no page is droppable.
@@ -130,6 +130,22 @@ class Planner {
     return any_droppable && live <= residency_.expected_budget();
   }
 
+  void evict(Move move) {
+    const PageState& page = residency_.pages[move.page];
+    const bool takes_frame = !page.has_copy() && !page.can_drop();
+    if (policy_.rations_frames() && residency_.needs_new_frame(page)) {
+      const std::map<Bytes, PageId> donors = copies_to_give_up(residency_);
+      if (const auto donor = donors.find(page.bytes); donor != donors.end()) {
+        move.frame_from = donor->second;
+        PageState& giver = residency_.pages[donor->second];
+        if (giver.has_good_copy()) residency_.lost_copy_bytes += giver.bytes;
+        giver.has_host_copy = false;
+      }
+    }
+    begin(move);
+    if (takes_frame && !residency_.spare_host_frames.contains(page.bytes)) run_out_ = page.bytes;
+  }
+
   void begin(const Move& move) {
     plan_.moves.push_back(move);
     residency_.begin_move(move.page);
@@ -141,6 +157,7 @@ class Planner {
   Plan plan_;
   Bytes set_aside_ = 0;
   int waiting_ = 0;
+  Bytes run_out_ = 0;                   // a size of host frame that has no spare left
   std::optional<bool> live_pages_fit_;  // worked out for the first eviction
 };
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "policy/paging/host_frames.hpp"
 #include "policy/paging/policy.hpp"
 
 namespace spillway {
@@ -29,7 +30,8 @@ struct Move {
   PageId page;
   Tier to;
   Reason reason;
-  bool returns = false;  // see Choice
+  bool returns = false;              // see Choice
+  std::optional<PageId> frame_from;  // the resident page that has given up its copy for this one
 };
 
 struct PlanRequest {
@@ -45,7 +47,7 @@ struct PlanRequest {
 
 struct Plan {
   std::vector<Move> moves;
-  FrameOrder frames;  // see Choice
+  FrameOrder frames;
 };
 
 // Begins the returned moves in `residency`. Evictions run ahead of the fetches that they make

@@ -23,6 +23,8 @@ struct Use {
     DeviceAddress address;
     Bytes bytes;
     std::uint32_t pages;  // how many of Use::pages are its own, in order
+    // If the allocation holds many tensors of unknown size: the offset of the last one's pointer.
+    std::optional<Bytes> last_pointer;
   };
 
   std::uint64_t kernel = 0;
@@ -50,27 +52,41 @@ struct Advice {
 };
 
 struct Timing {
+  struct Part {
+    Bytes extent;
+    Bytes host_bytes;
+  };
+
   std::uint64_t key = 0;
   double seconds = 0;
-  double host_fraction = 0;  // of the bytes of its use
+  double host_fraction = 0;   // of the bytes of its use
+  std::vector<Part> on_host;  // the extents that it reads in place
+  bool shares_link = false;   // with fetches
+
+  // All but the seconds, for work that is about to start.
+  static Timing of(std::uint64_t key, const Use& use, const Residency& residency) {
+    Timing timing{.key = key,
+                  .host_fraction = residency.fraction_on_host(use.pages),
+                  .shares_link = residency.arriving_bytes != 0};
+    auto first = use.pages.begin();
+    for (const Use::Extent& extent : use.extents) {
+      if (const Bytes on_host = residency.bytes_on_host({first, extent.pages}))
+        timing.on_host.push_back({extent.bytes, on_host});
+      first += extent.pages;
+    }
+    return timing;
+  }
 };
 
-// A page to fetch, and the number of launches before it is used.
+// A page to fetch, and how soon the GPU could use it.
 struct Need {
   PageId page;
-  std::uint64_t distance;
-};
-
-// Host frames to make on the side.
-struct FrameOrder {
-  Bytes bytes = 0;  // of each
-  Bytes count = 0;
+  double seconds;
 };
 
 struct Choice {
   std::optional<PageId> victim;
   bool returns = false;  // the victim is expected to be fetched again before anything touches it
-  FrameOrder frames;     // with which there would be a better one
 };
 
 class Policy {
@@ -78,11 +94,14 @@ class Policy {
   virtual ~Policy() = default;
 
   [[nodiscard]] virtual bool moves_pages() const { return true; }
+  // As in host_frames.hpp. Otherwise a page gets a frame when it first leaves, and keeps it.
+  [[nodiscard]] virtual bool rations_frames() const { return false; }
 
   // The page's number may have belonged to a freed page.
   virtual void added(PageId page) = 0;
-  // Fills in `advice`, which is empty.
-  virtual void used(const Use& use, const Residency& residency, Advice& advice) = 0;
+  // Fills in `advice`, which is empty. It may take out of `use` what the work is too short to get
+  // to.
+  virtual void used(Use& use, const Residency& residency, Advice& advice) = 0;
   virtual void timed(const Timing& /*timing*/, const Rates& /*rates*/) {}
 
   // Pages on the host to fetch ahead, nearest first.
@@ -91,10 +110,10 @@ class Policy {
   // The pages that it would evict in the next gap, of those that no work in flight was given.
   virtual std::vector<PageId> likely_victims(const Residency& /*residency*/) { return {}; }
 
-  // The evictable page to give up for one that is used `distance` launches from now. If it
-  // `may_wait`, the caller can wait for work in flight to offer a better one.
-  virtual Choice choose_victim(const Residency& residency, std::uint64_t distance,
-                               bool may_wait) = 0;
+  // The evictable page to give up for one that is needed `seconds_ahead`, or by a waiting launch
+  // if that is zero. If it `may_wait`, the caller can wait for work in flight to offer a better
+  // one.
+  virtual Choice choose_victim(const Residency& residency, double seconds_ahead, bool may_wait) = 0;
 };
 
 std::unique_ptr<Policy> make_first_fit();

@@ -21,6 +21,7 @@ class PerPage {
   T& operator[](PageId page) { return items_[static_cast<std::size_t>(page)]; }
   const T& operator[](PageId page) const { return items_[static_cast<std::size_t>(page)]; }
 
+  [[nodiscard]] std::size_t size() const { return items_.size(); }
   [[nodiscard]] bool contains(PageId page) const {
     return static_cast<std::size_t>(page) < items_.size();
   }
@@ -57,6 +58,8 @@ struct PageState {
   bool droppable = false;  // while it is dead it needs no frame; see TensorTracker
   bool dying = false;      // it will be dead when the work in flight has ended
   bool has_host_copy = false;
+  bool written_ahead = false;   // that copy was made for its next eviction
+  bool changes = false;         // when it last left the device, most of it had changed there
   bool awaiting_use = false;    // fetched, and not used since
   bool leaves_unused = false;   // it was awaiting use when its move began
   bool address_stored = false;  // all kernels reach it
@@ -73,19 +76,31 @@ struct PageState {
   [[nodiscard]] bool can_drop() const { return dead && droppable; }
   [[nodiscard]] bool is_dropped() const { return can_drop() && stored == Stored::empty; }
   [[nodiscard]] bool has_copy() const { return has_host_copy || has_stored_copy; }
+  // As far as is known, it would save a write-back.
+  [[nodiscard]] bool has_good_copy() const {
+    return has_host_copy && !dead && (!changes || written_ahead);
+  }
   // Waiting for it would change nothing.
   [[nodiscard]] bool is_settled() const { return fixed || (tier == Tier::device && !moving); }
 };
 
+// No launch takes less.
+inline constexpr double kLaunchSeconds = 3e-6;
+// What a move takes beyond its copy: a fingerprint, and a device frame's mapping.
+inline constexpr double kMoveSeconds = 2e-4;
+// Of a copy that runs beside kernels, the part that the program is taken to feel: all of it where
+// the link is the limit, and none where the GPU is.
+inline constexpr double kFeltFraction = 0.5;
+
 struct Rates {
   double link = 0;  // bytes a second
   double device = 0;
+  double frames = 3.3e9;  // of making and mapping host frames; an H200's until it is measured
 
   // About the most that a kernel can have read or written in the time between its two events.
   [[nodiscard]] double traffic_in(double seconds) const {
-    constexpr double kEmptyKernelSeconds = 3e-6;
     constexpr double kReachableFraction = 0.9;
-    return std::max(seconds - kEmptyKernelSeconds, 0.0) * kReachableFraction * device;
+    return std::max(seconds - kLaunchSeconds, 0.0) * kReachableFraction * device;
   }
 };
 
@@ -110,11 +125,14 @@ struct Residency {
 
   Bytes page_bytes = 0;  // of the largest pages
   Bytes budget = 0;
-  Bytes promised = 0;            // that the budget will grow by, once other processes have yielded
-  Bytes device_bytes = 0;        // a moving page counts on both tiers
-  Bytes host_bytes = 0;          // without copies of resident pages, which can be dropped
-  Bytes host_limit = 0;          // for host_bytes
-  Bytes lower_tier_room = 0;     // by which the tiers below let host_bytes exceed that
+  Bytes promised = 0;         // that the budget will grow by, once other processes have yielded
+  Bytes device_bytes = 0;     // a moving page counts on both tiers
+  Bytes host_bytes = 0;       // without copies of resident pages, which can be dropped
+  Bytes host_limit = 0;       // for host_bytes
+  Bytes lower_tier_room = 0;  // by which the tiers below let host_bytes exceed that
+  Bytes pinned_bytes = 0;     // in host frames, with copies and spares
+  Bytes lost_copy_bytes = 0;  // given up while they were still good; see host_frames.hpp
+  bool ram_is_plentiful = true;
   Bytes leaving_bytes = 0;       // of device_bytes
   Bytes fetched_in_flight = 0;   // fetched pages whose first use has not finished
   Bytes arriving_bytes = 0;      // of device_bytes
@@ -242,6 +260,7 @@ struct Residency {
   void end_write_ahead(PageId id, bool has_copy) {
     pages[id].moving = false;
     pages[id].has_host_copy = has_copy;
+    pages[id].written_ahead = has_copy;
   }
 
   bool take_spare_frame(Bytes bytes) {
@@ -257,6 +276,7 @@ struct Residency {
     bool is_mapped = false;
     bool has_host_frame = false;
     bool was_dropped = false;  // it left the device without taking a frame
+    bool changed = false;      // see PageState::changes
   };
 
   void end_move(PageId id, const MoveEnd& end) {
@@ -264,10 +284,12 @@ struct Residency {
     PageState& page = pages[id];
     (page.tier == Tier::device ? leaving_bytes : arriving_bytes) -= page.bytes;
     if (arrived) page.tier = other(page.tier);
+    page.changes = end.changed;
     bytes_on(other(page.tier)) -= page.bytes;
     page.moving = false;
     page.awaiting_use = page.awaiting_use && arrived;
     page.has_host_copy = page.tier == Tier::device && end.has_host_frame;
+    page.written_ahead = false;
     if (page.tier == Tier::device) page.stored = Stored::no;
     if (arrived && end.was_dropped) page.stored = Stored::empty;
     page.blank = (page.blank || (arrived && end.was_dead)) && !end.is_mapped;

@@ -7,8 +7,6 @@ namespace {
 
 // Seconds of the GPU's time that count as recent: several layers of a large model.
 constexpr double kRecentSeconds = 0.02;
-// No launch takes less.
-constexpr double kShortestLaunchSeconds = 3e-6;
 // What a policy can count on. Only whole pages fit a window, and the link rests at both its ends,
 // while the first page is unmapped and the last mapped.
 constexpr double kFractionOfWindowOnLink = 0.5;
@@ -21,11 +19,12 @@ double seconds_to_copy_a_page(const Residency& residency) {
 
 void Windows::describe(Use& use) const {
   use.drains = total_ == 0 ? use.unknown_reach : needs_gaps();
-  use.link_fraction = total_ == 0 ? 1 : kFractionOfWindowOnLink * in_windows_ / total_;
+  const bool expects_unknown = total_ != 0 && (needs_gaps() || expected_rest());
+  use.link_fraction = !expects_unknown ? 1 : kFractionOfWindowOnLink * in_windows_ / total_;
 }
 
 void Windows::launched(const Use& use, double seconds, const Residency& residency) {
-  seconds = std::max(seconds, kShortestLaunchSeconds);
+  seconds = std::max(seconds, kLaunchSeconds);
   const double kept = kRecentSeconds / (kRecentSeconds + seconds);
   const bool was_open = is_open(residency);
   if (use.unknown_reach && was_open && std::isfinite(known_run_)) last_window_ = known_run_;

@@ -7,15 +7,12 @@ namespace spillway {
 namespace {
 
 // Measured on an H100 with driver 580.
-constexpr double kLaunchSeconds = 3e-6;
 constexpr double kGateSeconds = 2e-6;
-constexpr double kMoveSeconds = 2e-4;  // a fingerprint, and a device frame's mapping
-constexpr double kFrameRate = 4.6e9;
 constexpr double kHostMappingRate = 67e9;
 constexpr double kHostUnmappingRate = 150e9;
 // The driver takes one mapping call at a time, so a host frame's also waits for a device frame's.
 constexpr double kMappingCallSeconds = 2e-4;
-constexpr double kDuplexGain = 1.25;  // both directions together, over one alone
+constexpr double kDuplexGain = 1.6;  // both directions over one: 1.25 on an H100, 1.85 on an H200
 
 double occupy(double& free_at, double from, double seconds) {
   return free_at = std::max(free_at, from) + seconds;
@@ -32,8 +29,12 @@ double size_of(const PageState& page) { return static_cast<double>(page.bytes); 
 }  // namespace
 
 ModelMachine::Totals ModelMachine::Totals::operator-(const Totals& earlier) const {
-  return {seconds - earlier.seconds, fetched - earlier.fetched, prefetched - earlier.prefetched,
-          written_back - earlier.written_back, read_in_place - earlier.read_in_place};
+  return {seconds - earlier.seconds,
+          fetched - earlier.fetched,
+          prefetched - earlier.prefetched,
+          written_back - earlier.written_back,
+          read_in_place - earlier.read_in_place,
+          peak_pinned};
 }
 
 ModelMachine::ModelMachine(PolicyKind kind, Residency& residency)
@@ -49,24 +50,35 @@ ModelMachine::Totals ModelMachine::totals() const {
   return totals;
 }
 
-void ModelMachine::add(PageId id) {
+void ModelMachine::add(PageId id, bool is_for_cache) {
   PageState& page = residency_.pages[id];
   residency_.page_bytes = std::max(residency_.page_bytes, page.bytes);
   page.blank = residency_.device_bytes + page.bytes > residency_.budget;
   page.tier = page.blank ? Tier::host : Tier::device;
+  page.droppable = is_for_cache && policy_->moves_pages();
+  page.stored = Stored::no;
   residency_.charge(page.tier, page.bytes);
   peak_ = std::max(peak_, residency_.device_bytes);
   notes_.reset(id);
   policy_->added(id);
   if (!page.blank) return;
   paging_ = policy_->moves_pages();
-  if (!residency_.take_spare_frame(page.bytes)) pass_time(make_frame(now_, page.bytes));
+  has_spilled_ = true;
+  if (page.droppable) {
+    page.stored = Stored::empty;
+    set_dead(id, true);
+  } else if (!residency_.take_spare_frame(page.bytes)) {
+    pass_time(make_frame(now_, page.bytes));
+  }
 }
 
 double ModelMachine::make_frame(double from, Bytes bytes) {
+  residency_.pinned_bytes += bytes;
+  totals_.peak_pinned = std::max(totals_.peak_pinned, residency_.pinned_bytes);
   const double start = std::max(frames_free_, from);
   frames_.erase(frames_.begin(), frames_.upper_bound(now_));
-  frames_.emplace(occupy(frames_free_, from, static_cast<double>(bytes) / kFrameRate), start);
+  frames_.emplace(occupy(frames_free_, from, static_cast<double>(bytes) / residency_.rates.frames),
+                  start);
   return frames_free_;
 }
 
@@ -81,26 +93,51 @@ void ModelMachine::remove(PageId id) {
   page.fixed = true;
   while (page.moving || page.pins != 0) next_event();
   residency_.refund(page.tier, page.bytes);
-  if (page.tier == Tier::host || page.has_host_copy) ++residency_.spare_host_frames[page.bytes];
+  if ((page.tier == Tier::host && !page.is_stored()) || page.has_host_copy)
+    ++residency_.spare_host_frames[page.bytes];
   page.tier = Tier::none;
+  std::erase(expected_, id);
 }
 
 void ModelMachine::set_dead(PageId id, bool dead) {
   residency_.set_dead(id, dead, notes_[id].mapped);
+  if (dead) std::erase(expected_, id);
 }
 
-void ModelMachine::submit(const Launch& launch) {
+void ModelMachine::expect_use(PageId id) {
+  if (residency_.pages[id].dead && std::ranges::count(expected_, id) == 0) expected_.push_back(id);
+}
+
+// As TensorTracker::add_to_demand does.
+void ModelMachine::add_expected(std::vector<PageId>& demand) const {
+  Bytes left = residency_.budget / 2;
+  for (const PageId id : expected_) {
+    const Bytes bytes = residency_.pages[id].bytes;
+    if (bytes > left || std::ranges::count(demand, id) != 0) continue;
+    left -= bytes;
+    demand.push_back(id);
+  }
+}
+
+void ModelMachine::think(double seconds) {
+  if (std::exchange(has_spilled_, false) && paging_) plan();
+  pass_time(now_ + seconds);
+}
+
+void ModelMachine::submit(Launch launch) {
   think(kLaunchSeconds + (paging_ ? kGateSeconds : 0));
   Advice advice;
   if (paging_) {
-    Use use = launch.use;
+    Use& use = launch.use;
     use.unknown_reach = launch.unknown_reach;
     holds_window_ = use.unknown_reach && windows_.is_open(residency_) && !windows_.needs_gaps();
     windows_.describe(use);
     policy_->used(use, residency_, advice);
     windows_.launched(use, launch.seconds, residency_);
+    add_expected(advice.move);
     await(advice.move);
   }
+  for (const PageId id : std::exchange(expected_, {})) set_dead(id, false);
   Pins pins{.pages = launch.reached};
   residency_.pin(pins);
   if (launch.unknown_reach) residency_.pin_more(pins, advice.move);
@@ -139,7 +176,13 @@ void ModelMachine::await(const std::vector<PageId>& pages) {
 void ModelMachine::make_usable(PageId id) {
   PageState& page = residency_.pages[id];
   while (page.moving && writing_ahead_ != id) next_event();
-  if (page.tier != Tier::host) return;
+  // A scratch frame is the device's, which is quick to map.
+  if (page.tier != Tier::host || page.is_dropped()) return;
+  if (std::exchange(page.stored, Stored::no) == Stored::empty &&
+      !residency_.take_spare_frame(page.bytes)) {
+    pass_time(make_frame(now_, page.bytes));
+    return make_usable(id);
+  }
   if (!notes_[id].mapped) map_on_host(id);
   pass_time(notes_[id].mapped_at);
 }
@@ -158,8 +201,9 @@ void ModelMachine::run(const Launch& launch, const Advice& advice, Pins pins) {
 
   const double start = std::max(gpu_free_, now_);
   const double host_fraction = residency_.fraction_on_host(launch.use.pages);
-  const double in_place = std::max(host_fraction, residency_.fraction_on_host(launch.scattered)) *
-                          launch.in_place_bytes;
+  const double in_place =
+      (launch.scattered.empty() ? host_fraction : residency_.fraction_on_host(launch.scattered)) *
+      launch.in_place_bytes;
   gpu_free_ = start + std::max(launch.seconds, in_place / residency_.rates.link);
   if (launch.unknown_reach) unknown_ends_ = gpu_free_;
   kernels_.erase(kernels_.begin(), kernels_.upper_bound(now_));
@@ -168,7 +212,9 @@ void ModelMachine::run(const Launch& launch, const Advice& advice, Pins pins) {
   if (in_place > 0) occupy(inbound_free_, now_, in_place / residency_.rates.link);
   totals_.read_in_place += static_cast<Bytes>(in_place);
 
-  const Timing timing{advice.timing_key, gpu_free_ - start, host_fraction};
+  Timing timing =
+      advice.timing_key != 0 ? Timing::of(advice.timing_key, launch.use, residency_) : Timing();
+  timing.seconds = gpu_free_ - start;
   events_.emplace(gpu_free_, [this, timing, pins = std::move(pins)]() mutable {
     residency_.unpin(pins);
     if (timing.key != 0) policy_->timed(timing, residency_.rates);
@@ -206,15 +252,15 @@ void ModelMachine::plan() {
     } else if (move.to == Tier::device) {
       fetch(move);
     } else {
-      evict(move, page.has_host_copy || spares[page.bytes]-- > 0);
+      evict(move,
+            page.has_host_copy || page.can_drop() || move.frame_from || spares[page.bytes]-- > 0);
     }
   }
-  if (frames_free_ > now_ && planned.frames.count == 1) return;
-  for (Bytes made = 0; made < planned.frames.count; ++made) {
-    events_.emplace(make_frame(now_, planned.frames.bytes), [this, bytes = planned.frames.bytes] {
-      ++residency_.spare_host_frames[bytes];
-    });
-  }
+  // One that is being made absorbs the order.
+  if (frames_free_ > now_ || planned.frames.count == 0) return;
+  const Bytes bytes = planned.frames.bytes;
+  events_.emplace(make_frame(now_, bytes),
+                  [this, bytes] { ++residency_.spare_host_frames[bytes]; });
 }
 
 double ModelMachine::copy(double& free_at, double from, Bytes bytes) {
@@ -247,9 +293,12 @@ void ModelMachine::fetch(const Move& move) {
   end_move_at(end + kMoveSeconds, [this, empty, id = move.page] {
     ++request_.fetch_slots;
     const bool keeps_copy = !empty && notes_[id].rewrites < kRewritesToBeUsual;
-    residency_.end_move(id, {.is_mapped = true, .has_host_frame = keeps_copy});
-    if (!keeps_copy) ++residency_.spare_host_frames[residency_.pages[id].bytes];
+    const bool had_frame = !residency_.pages[id].is_stored();
+    residency_.end_move(
+        id, {.is_mapped = true, .has_host_frame = keeps_copy, .changed = notes_[id].rewrites != 0});
+    if (had_frame && !keeps_copy) ++residency_.spare_host_frames[residency_.pages[id].bytes];
     notes_[id].changed = notes_[id].mapped = false;
+    notes_[id].was_copied_in = !empty;
   });
 }
 
@@ -275,12 +324,16 @@ void ModelMachine::evict(const Move& move, bool has_frame) {
     end = copy(outbound_free_, end, page.bytes);
     totals_.written_back += page.bytes;
   }
-  if (!std::exchange(notes.written_ahead, false))
+  if (!std::exchange(notes.written_ahead, false) && notes.was_copied_in && !page.dead)
     notes.rewrites = notes.changed ? notes.rewrites + 1 : 0;
   --request_.evict_slots;
-  end_move_at(end, [this, move, dead = page.dead] {
+  end_move_at(end, [this, move, dead = page.dead, drops = page.can_drop()] {
     ++request_.evict_slots;
-    residency_.end_move(move.page, {.was_dead = dead});
+    const PageState& left = residency_.pages[move.page];
+    if (drops && left.has_host_copy) ++residency_.spare_host_frames[left.bytes];
+    residency_.end_move(
+        move.page,
+        {.was_dead = dead, .was_dropped = drops, .changed = notes_[move.page].rewrites != 0});
     if (!move.returns && !dead) map_on_host(move.page);
   });
 }

@@ -18,7 +18,7 @@ class ModelMachine {
     Use use;
     std::vector<PageId> reached;
     std::vector<PageId> written;
-    std::vector<PageId> scattered;  // which it may read anywhere, whatever its use
+    std::vector<PageId> scattered;  // if there are any, it reads among these and not in its use
     bool unknown_reach = false;
     double seconds = 0;         // on the GPU, when resident
     double in_place_bytes = 0;  // that cross the link if all that it reads is on the host
@@ -29,6 +29,7 @@ class ModelMachine {
     Bytes prefetched = 0;
     Bytes written_back = 0;
     Bytes read_in_place = 0;
+    Bytes peak_pinned = 0;  // since the start, also in a difference
 
     Totals operator-(const Totals& earlier) const;
   };
@@ -36,14 +37,16 @@ class ModelMachine {
   // The residency has its budget and rates.
   ModelMachine(PolicyKind kind, Residency& residency);
 
-  // For a page whose size is in the residency.
-  void add(PageId id);
+  // For a page whose size is in the residency. One of a framework's cache is droppable.
+  void add(PageId id, bool is_for_cache = false);
   // Afterwards nothing refers to the page, and it is counted nowhere.
   void remove(PageId id);
   void set_dead(PageId id, bool dead);
+  // A tensor is put on it. If it is dead, the next launch fetches it without a copy.
+  void expect_use(PageId id);
 
-  void think(double seconds) { pass_time(now_ + seconds); }
-  void submit(const Launch& launch);
+  void think(double seconds);
+  void submit(Launch launch);
   void drain() { pass_time(gpu_free_); }
 
   // Its seconds run until the work that has been submitted will end.
@@ -57,8 +60,10 @@ class ModelMachine {
     double mapped_at = 0;
     int rewrites = 0;
     bool written_ahead = false;
+    bool was_copied_in = false;  // so its fingerprints will show whether it has changed
   };
 
+  void add_expected(std::vector<PageId>& demand) const;
   void await(const std::vector<PageId>& pages);
   void make_usable(PageId id);
   void run(const Launch& launch, const Advice& advice, Pins pins);
@@ -80,12 +85,14 @@ class ModelMachine {
   std::multimap<double, std::function<void()>> events_;
   std::map<double, double> kernels_;  // in flight: when each ends, and when it starts
   std::map<double, double> frames_;   // the same, of host frames in the making
+  std::vector<PageId> expected_;
   PlanRequest request_;
   Windows windows_;
   bool holds_window_ = false;
   double unknown_ends_ = 0;  // the latest launch of unknown reach
   std::optional<PageId> writing_ahead_;
   bool paging_ = false;
+  bool has_spilled_ = false;  // an allocation has, since the last plan
   double now_ = 0;
   // When each is next free.
   double gpu_free_ = 0;

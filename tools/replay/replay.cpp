@@ -29,12 +29,13 @@ class Walk {
   }
 
   void run() {
-    for (const auto& [kind, first, second] : trace_.events) {
+    for (const auto& [kind, first, second, is_for_cache] : trace_.events) {
       if (kind == Kind::allocate) {
-        table_.attach(table_.add_region({first, second}, second), first, make_pages(second));
+        table_.attach(table_.add_region({first, second}, second), first,
+                      make_pages(second, is_for_cache));
       }
       if (kind == Kind::reserve) table_.add_region({first, second}, second).whole = false;
-      if (kind == Kind::create) handles_[first] = make_pages(second);
+      if (kind == Kind::create) handles_[first] = make_pages(second, is_for_cache);
       if (kind == Kind::map) map(first, handles_.at(second));
       if (kind == Kind::unmap) unmap(first);
       if (kind == Kind::free) free(*table_.find(first));
@@ -52,11 +53,12 @@ class Walk {
   }
 
  private:
-  std::vector<PageId> make_pages(Bytes bytes) {
+  std::vector<PageId> make_pages(Bytes bytes, bool is_for_cache) {
     std::vector<PageId> pages;
     for (Bytes at = 0; at < bytes; at += page_bytes_) {
       listener_.add(
-          pages.emplace_back(table_.add_page({.bytes = std::min(page_bytes_, bytes - at)})));
+          pages.emplace_back(table_.add_page({.bytes = std::min(page_bytes_, bytes - at)})),
+          is_for_cache);
     }
     return pages;
   }
@@ -93,8 +95,10 @@ class Walk {
     if (region == nullptr) return;
     region->has_tensor_reports = true;
     table_.tensors.assign(span, {});
-    for (const PageId id : region->pages_in(span)) table_.residency.pages[id].droppable = true;
-    listener_.set_dead(region->pages_in(span), false);
+    for (const PageId id : region->pages_in(span)) {
+      table_.residency.pages[id].droppable = true;
+      listener_.expect_use(id);
+    }
   }
 
   void free_tensor(Span span) {
@@ -191,7 +195,8 @@ class Walk {
 };
 
 struct PolicyListener {
-  void add(PageId id) { machine.add(id); }
+  void add(PageId id, bool is_for_cache) { machine.add(id, is_for_cache); }
+  void expect_use(PageId id) { machine.expect_use(id); }
   void remove(PageId id) { machine.remove(id); }
   void wait() { machine.drain(); }
   void set_dead(std::span<const PageId> pages, bool dead) {
@@ -203,11 +208,12 @@ struct PolicyListener {
     if (index == first_counted) left_out = machine.totals();
     launch.seconds = times[index].resident;
     // A kernel is taken to keep the memory busy, which is the most that it can do.
-    launch.in_place_bytes = launch.use.traffic ? static_cast<double>(*launch.use.traffic)
-                                               : launch.seconds * trace.memory_rate;
+    launch.in_place_bytes = launch.use.traffic
+                                ? static_cast<double>(*launch.use.traffic)
+                                : Rates{.device = trace.memory_rate}.traffic_in(launch.seconds);
     if (times[index].waits) machine.drain();
     machine.think(times[index].before);
-    machine.submit(launch);
+    machine.submit(std::move(launch));
     if (trace.works[traced.work].work.copies_to_host) machine.drain();
   }
 
@@ -219,7 +225,10 @@ struct PolicyListener {
 };
 
 struct OptimumListener {
-  void add(PageId id) { optimum.added(id, residency.pages[id].bytes); }
+  void add(PageId id, bool /*is_for_cache*/ = false) {
+    optimum.added(id, residency.pages[id].bytes);
+  }
+  static void expect_use(PageId /*id*/) {}
   static void remove(PageId /*id*/) {}
   static void wait() {}
   void set_dead(std::span<const PageId> pages, bool dead) {

@@ -38,7 +38,7 @@ class MemoryCheck {
   [[nodiscard]] Bytes alive() const { return alive_; }
 
   void check(const TracedEvent& event) {
-    const auto [kind, first, second] = event;
+    const auto [kind, first, second, is_for_cache] = event;
     if (kind == Kind::allocate || kind == Kind::reserve) add_region({first, second}, kind);
     if (kind == Kind::discard || kind == Kind::reuse) require(regions_.contains(first));
     if (kind == Kind::place_tensor || kind == Kind::allocate_tensor || kind == Kind::free_tensor)
@@ -170,8 +170,23 @@ class DeviceReader {
  private:
   void add(const TracedEvent& event) {
     memory_.check(event);
+    find_caches(event);
     trace.events.push_back(event);
     trace.peak_bytes = std::max(trace.peak_bytes, memory_.alive());
+  }
+
+  // Only the tensors that come later show that a cache made the pages.
+  void find_caches(const TracedEvent& event) {
+    if (event.kind == Kind::allocate) made_at_[event.first] = trace.events.size();
+    if (event.kind == Kind::create) handle_made_at_[event.first] = trace.events.size();
+    if (event.kind == Kind::map) made_at_[event.first] = handle_made_at_.at(event.second);
+    if (event.kind == Kind::free || event.kind == Kind::unmap) made_at_.erase(event.first);
+    if (event.kind != Kind::allocate_tensor) return;
+    for (auto it = made_at_.lower_bound(event.first + event.second); it != made_at_.begin();) {
+      TracedEvent& making = trace.events[(--it)->second];
+      if (it->first + making.second <= event.first) break;
+      making.is_for_cache = true;
+    }
   }
 
   TracedLaunch& launch_back(std::uint64_t back) {
@@ -221,6 +236,9 @@ class DeviceReader {
   }
 
   MemoryCheck memory_;
+  // Places among the events, by address and by handle.
+  std::map<DeviceAddress, std::size_t> made_at_;
+  std::map<std::uint64_t, std::size_t> handle_made_at_;
   std::size_t first_work_ = 0;
 };
 

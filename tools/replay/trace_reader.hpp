@@ -30,6 +30,7 @@ struct TracedEvent {
   trace::Kind kind;
   std::uint64_t first = 0;
   std::uint64_t second = 0;
+  bool is_for_cache = false;  // it makes pages on which a framework's cache will put tensors
 };
 
 struct DeviceTrace {

@@ -69,19 +69,21 @@ TEST_CASE("recorded: on loops, learned fetches little more than the optimum", "[
   CHECK(run.fetched(PolicyKind::learned) <= run.fetched(PolicyKind::lru));
 }
 
-TEST_CASE("recorded: on experts and a server, learned fetches less than lru", "[plain]") {
+TEST_CASE("recorded: on experts and a server, learned is quicker than lru", "[plain]") {
   const Replayed run(GENERATE(kExperts, kServer), GENERATE(50e9, 25e9, 6e9));
-  CHECK(run.fetched(PolicyKind::learned) <= 0.85 * run.fetched(PolicyKind::lru));
+  CHECK(run.fetched(PolicyKind::learned) <= run.fetched(PolicyKind::lru));
+  CHECK(run.seconds() <= 0.9 * run.seconds(PolicyKind::lru));
 }
 
-TEST_CASE("recorded: experts that nearly fit are fetched no more than by lru", "[plain]") {
+// A few wrong fetches ahead cost less than lru's waits.
+TEST_CASE("recorded: experts that nearly fit take no longer than under lru", "[plain]") {
   const Replayed run({kExperts.name, GENERATE(3500, 3428, 3318, 3134) * kMiB, kExperts.warm_from});
-  CHECK(run.fetched(PolicyKind::learned) <= 1.05 * run.fetched(PolicyKind::lru));
+  CHECK(run.seconds() <= run.seconds(PolicyKind::lru));
 }
 
-TEST_CASE("recorded: a server that nearly fits fetches little more than it must", "[plain]") {
+TEST_CASE("recorded: a server that nearly fits takes far less time than under lru", "[plain]") {
   const Replayed run({kServer.name, GENERATE(6052, 5806, 5622) * kMiB, kServer.warm_from});
-  CHECK(run.fetched(PolicyKind::learned) <= 2 * run.least_fetched());
+  CHECK(run.seconds() <= 0.6 * run.seconds(PolicyKind::lru));
 }
 
 TEST_CASE("recorded: a wait through a callback is not taken for the program's own time") {

@@ -40,14 +40,14 @@ struct FullCard : Policy {
   }
 
   void added(PageId /*page*/) override {}
-  void used(const Use& /*use*/, const Residency& /*residency*/, Advice& /*advice*/) override {}
+  void used(Use& /*use*/, const Residency& /*residency*/, Advice& /*advice*/) override {}
   std::vector<Need> upcoming(const Residency& /*residency*/) override {
     return {{PageId{4}, 1}, {PageId{5}, 2}, {PageId{6}, 3}, {PageId{7}, 4}};
   }
   std::vector<PageId> likely_victims(const Residency& /*residency*/) override {
     return {PageId{0}, PageId{1}, PageId{2}, PageId{3}};
   }
-  Choice choose_victim(const Residency& /*residency*/, std::uint64_t /*distance*/,
+  Choice choose_victim(const Residency& /*residency*/, double /*seconds_ahead*/,
                        bool /*may_wait*/) override {
     for (const PageId id : likely_victims(residency)) {
       if (residency.can_evict(residency.pages[id])) return {.victim = id};
