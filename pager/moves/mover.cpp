@@ -93,7 +93,8 @@ class Mover::Run {
                                            .was_dead = before_.dead,
                                            .is_mapped = page_.mapped,
                                            .has_host_frame = static_cast<bool>(page_.host),
-                                           .was_dropped = drops()});
+                                           .was_dropped = drops(),
+                                           .changed = page_.rewrites != 0});
     page_.unmapped_since = Clock::now();
     state_.table.set_usable(move_.page, page_.mapped);
 
