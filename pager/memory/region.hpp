@@ -86,6 +86,7 @@ struct Region {
   StoredPointers stored;
   std::unordered_set<std::uint64_t> given_to;  // kernels
   TensorBoundsGuesser ranges;
+  int inner_pointers = 0;  // recent launches that pointed into it, less those given only its start
   // When the scans began that read all of its pieces, and may not have ended.
   std::multiset<std::chrono::steady_clock::time_point> scans_of_pieces;
 

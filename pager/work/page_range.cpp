@@ -3,6 +3,8 @@
 namespace spillway {
 namespace {
 
+constexpr int kLaunchesToForgetInnerPointers = 8;
+
 void add_range(Region& region, Span range, std::vector<PageRange>& page_ranges) {
   const std::size_t first = region.page_index(range.address);
   const std::size_t end = std::max(first + 1, region.pages_before(range.end()));
@@ -34,6 +36,11 @@ void PageRangeFinder::add(Region& region, std::span<const DeviceAddress> pointer
   if (region.pages.empty()) return;
   if (!region.is_arena(budget_)) {
     likely.push_back({&region, 0, region.pages.size(), region.page_index(pointers.front())});
+    // A table is given by its start and read anywhere, even if it was filled in slices.
+    const Bytes last = minus_or_zero(pointers.back(), region.span.address);
+    region.inner_pointers =
+        std::clamp(region.inner_pointers + (last != 0 ? 1 : -1), 0, kLaunchesToForgetInnerPointers);
+    if (region.inner_pointers != 0) likely.back().last_pointer = last;
     return;
   }
   if (!sizes_) sizes_.emplace(integers_ = work_->sizes());
@@ -60,6 +67,7 @@ void fit_to_budget(std::vector<PageRange>& page_ranges, const Residency& residen
     uncut.insert(uncut.end(), page_range.pages().begin(), page_range.pages().end());
     const Bytes part = std::min(left / waiting--, budget / 2);
     if (bytes_of(page_range) > part) {
+      page_range.last_pointer.reset();
       const std::size_t last_end = page_range.end;
       page_range.first = page_range.end = page_range.pointed_at;
       for (Bytes taken = 0; page_range.end < last_end; ++page_range.end) {

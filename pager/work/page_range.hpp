@@ -11,7 +11,8 @@ struct PageRange {
   Region* region;
   std::size_t first;
   std::size_t end;
-  std::size_t pointed_at = first;  // where to start if only a part can be had
+  std::size_t pointed_at = first;     // where to start if only a part can be had
+  std::optional<Bytes> last_pointer;  // see Use::Extent
 
   [[nodiscard]] std::span<const PageId> pages() const {
     return std::span(region->pages).subspan(first, end - first);

@@ -232,7 +232,7 @@ class ReachFinder {
       if (pages.empty()) continue;
       use.extents.push_back({page_range.region->starts[page_range.first],
                              page_range.bytes(table_.residency),
-                             static_cast<std::uint32_t>(pages.size())});
+                             static_cast<std::uint32_t>(pages.size()), page_range.last_pointer});
       use.pages.insert(use.pages.end(), pages.begin(), pages.end());
     }
   }
