@@ -61,6 +61,7 @@ WhyWhole why_no_gain(const Process& process, ExecutableGraph& graph) {
   if (process.services.trace.is_wanted()) return WhyWhole::no;
   const double link_seconds = pager->link_seconds_beyond_budget(graph.addresses);
   if (link_seconds == 0) return WhyWhole::fits_the_budget;
+  if (process.services.settings.policy == PolicyKind::first_fit) return WhyWhole::nothing_moves;
   const double seconds_if_cut = kSecondsPerStep * static_cast<double>(graph.steps.in_order.size());
   if (link_seconds >= seconds_if_cut) return WhyWhole::no;
   // Only a measurement tells whether it reads its host pages once or many times.

@@ -7,6 +7,7 @@ namespace spillway {
 const char* name_of(WhyWhole reason) {
   constexpr std::array kNames{"cut",
                               "fits the budget",
+                              "nothing moves",
                               "quicker whole",
                               "kind of node",
                               "copy of host memory",

@@ -16,6 +16,7 @@ namespace spillway {
 enum class WhyWhole : std::uint8_t {
   no,
   fits_the_budget,
+  nothing_moves,
   quicker_whole,
   kind_of_node,
   copy_of_host_memory,
