@@ -118,11 +118,12 @@ void PageWaits::await_idle_on_host(Lock& lock, std::span<const PageId> pages) {
   scheduler_.add(demand);
   const Clock::time_point start = Clock::now();
   // Work from before the first spill cannot be followed while a stream is being captured.
-  while (scheduler_.can_move() &&
+  while (scheduler_.follows_work() &&
          !(state_.mode.has_unobserved_work() && state_.services.captures.any())) {
     scheduler_.retire();
     const Clock::duration stuck = Clock::now() - std::max(start, scheduler_.last_progress());
-    if (std::ranges::all_of(pages, is_ready) || scheduler_.gives_up(stuck, "graph")) break;
+    if (std::ranges::all_of(pages, is_ready)) break;
+    if (!scheduler_.is_moving() && scheduler_.gives_up(stuck, "graph")) break;
     pause(lock, stuck);
   }
   scheduler_.remove(demand);

@@ -103,8 +103,7 @@ void Scheduler::mark_served_demand(bool demanded) {
 }
 
 bool Scheduler::can_move() const {
-  return state_.mode.is_observing() && !state_.mode.is_stopped() && pauses_ == 0 && state_.tools &&
-         Clock::now() >= retry_at_;
+  return follows_work() && state_.tools && Clock::now() >= retry_at_;
 }
 
 void Scheduler::advance() {

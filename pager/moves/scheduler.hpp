@@ -37,6 +37,10 @@ class Scheduler {
     return fetches_ + evictions_ == 0 && !state_.mapper.is_busy() && !supervisor_busy_ &&
            visitors_ == 0 && !frame_maker_.is_busy();
   }
+  // Whether the pins show all that work in flight can reach.
+  [[nodiscard]] bool follows_work() const {
+    return state_.mode.is_observing() && !state_.mode.is_stopped() && pauses_ == 0;
+  }
   [[nodiscard]] bool can_move() const;
   [[nodiscard]] bool can_make_frames() const { return can_move() && !frame_maker_.was_refused(); }
   FrameMaker& frame_maker() { return frame_maker_; }
