@@ -12,6 +12,8 @@ CUresult launch(Process& process, Real<PFN_cuGraphLaunch_v10000> real, CUgraphEx
 void kernel_launched(Process& process, CUfunction function, CUstream stream);
 void instantiated(Process& process, CUgraphExec executable, CUgraph graph);
 
+bool has_to_run_whole(Process& process, CUgraphExec executable);
+
 // A call that changes an executable, once the driver has answered it.
 struct Change {
   Process& process;

@@ -163,12 +163,14 @@ struct ChangesGraph : WhenActive<ChangesGraph<Kind>> {
   }
 };
 
-// Showing pages as device memory waits for the work in flight, so it comes only after a refusal.
+// Showing pages as device memory waits for the work in flight. A graph that can be cut is spared
+// that, since its steps can take a change that the driver refuses.
 struct ChangesTransfer : WhenActive<ChangesTransfer> {
-  static CUresult run(Process& process, auto real, auto... arguments) {
-    const CUresult result = ChangesGraph<BuildsGraph<2>>::run(process, real, arguments...);
-    if (result != CUDA_ERROR_INVALID_VALUE) return result;
-    return ChangesGraph<SetsNode<2>>::run(process, real, arguments...);
+  static CUresult run(Process& process, auto real, CUgraphExec executable, auto... rest) {
+    for (const auto& pager : process.pagers()) pager->prepare_for_graph();
+    return process.services.bypass.watchers != 0 && graphs::has_to_run_whole(process, executable)
+               ? ChangesGraph<SetsNode<2>>::run(process, real, executable, rest...)
+               : ChangesGraph<BuildsGraph<2>>::run(process, real, executable, rest...);
   }
 };
 

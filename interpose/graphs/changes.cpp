@@ -141,6 +141,12 @@ void instantiated(Process& process, CUgraphExec executable, CUgraph graph) {
   process.graphs.add(executable, own);
 }
 
+bool has_to_run_whole(Process& process, CUgraphExec executable) {
+  const Locked graph(process, executable);
+  return !graph || graph->missed_update || graph->missed_for_good ||
+         why_never_cut(process, *graph) != WhyWhole::no || graph->steps.obstacle() != WhyWhole::no;
+}
+
 CUresult follow(const Change& change, CUgraph graph, CUgraphExecUpdateResultInfo* outcome) {
   return outcome == nullptr ? follow(change, graph, nullptr, nullptr)
                             : follow(change, graph, &outcome->errorNode, &outcome->result);

@@ -44,6 +44,7 @@ bool PageMapper::map_to_scratch(Lock& lock, PageId id) {
 }
 
 bool PageMapper::begin_showing_scratch(Lock& lock, std::span<const PageId> pages) {
+  if (pages.empty()) return false;
   const std::vector<Page*> shown = pages_of(pages);
   for (const PageId id : pages) state_.table.set_usable(id, false);
   const CUresult result = with_pages(lock, pages, [&] {

@@ -32,6 +32,11 @@ PROGRAM(point_a_copy_at_a_host_frame) {
   };
   OBSERVE(copy_from(Tier::device), CUDA_SUCCESS);
   OBSERVE(copy_from(Tier::host), CUDA_ERROR_INVALID_VALUE);
+
+  // An update that repeats the node is not checked, and changes its kind.
+  executable = instantiated(chain.graph);
+  OBSERVE(cuGraphExecMemcpyNodeSetParams(executable, node, &first, gpu.context()), CUDA_SUCCESS);
+  OBSERVE(copy_from(Tier::device), CUDA_ERROR_INVALID_VALUE);
 }
 
 TEST_CASE("driver: a copy node keeps the kind of frame that it was made with", "[plain]") {

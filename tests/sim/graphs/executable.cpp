@@ -95,11 +95,19 @@ Node& node_in(CUgraphExec handle, CUgraphNode origin) {
   return executable.nodes[found - executable.origins.begin()];
 }
 
+bool is_same_copy(const Node& one, const Node& other) {
+  const auto* first = std::get_if<CUDA_MEMCPY3D>(&one.description);
+  const auto* second = std::get_if<CUDA_MEMCPY3D>(&other.description);
+  return first != nullptr && second != nullptr && first->srcDevice == second->srcDevice &&
+         first->dstDevice == second->dstDevice && first->WidthInBytes == second->WidthInBytes &&
+         first->srcHost == second->srcHost && first->dstHost == second->dstHost;
+}
+
 template <auto kMake, typename Given>
 void update_node(CUgraphExec handle, CUgraphNode origin, Given given) {
   Node& node = node_in(handle, origin);
   Node changed = kMake(given);
-  require(changed.operand_kinds == node.operand_kinds);
+  require(changed.operand_kinds == node.operand_kinds || is_same_copy(changed, node));
   set_parameters(node, std::move(changed));
 }
 
