@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 from harness import await_gpu, measure
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=6)
+parser.add_argument("--steps", type=int, default=3)
 parser.add_argument("--cap", type=float, metavar="GIB")
 args = parser.parse_args()
 await_gpu()
