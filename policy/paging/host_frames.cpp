@@ -39,6 +39,7 @@ FrameOrder frames_to_make(const Residency& residency, Bytes run_out) {
 
   auto earned = static_cast<Bytes>(static_cast<double>(residency.lost_copy_bytes) * kFeltFraction *
                                    std::min(residency.rates.frames / residency.rates.link, 1.0));
+  if (residency.rewritten_bytes > residency.budget) earned += residency.budget;
   if (!residency.ram_is_plentiful) earned = std::min(earned, needed / 4);
   const Bytes bytes = run_out != 0 ? run_out : residency.page_bytes;
   const Bytes wanted = std::min(needed + stock + (run_out != 0 ? earned : 0), residency.host_limit);

@@ -4,6 +4,10 @@
 // page. A page that leaves without a frame takes a spare, else another page's copy, and else a new
 // frame. Frames beyond that need are made on the side: a small stock as soon as pages overflow, and
 // then one each time that lost copies have cost as much in write-backs as a frame takes to make.
+//
+// Where uses follow no pattern, any resident page may be the next to leave, and only a copy of each
+// stops the write-backs. So all may keep one, once such pages have been written back unchanged to
+// the size of the budget. A loop can lose nearly that much before its pattern is known.
 #pragma once
 
 #include <map>

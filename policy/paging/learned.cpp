@@ -168,7 +168,9 @@ class Learned final : public Policy {
     nothing_due_until_ = 0;
     accounts_[victim].excess_reads = 0;
     const bool sees_unknown_work = history_.now() - unknown_at_ <= 1 / next.rate(0);
-    return {.victim = victim, .returns = next.times_read >= price_of(page) && !sees_unknown_work};
+    return {.victim = victim,
+            .returns = next.times_read >= price_of(page) && !sees_unknown_work,
+            .is_foreseen = next.is_likely()};
   }
 
  private:

@@ -101,6 +101,8 @@ class Planner {
       // The victim may be smaller than the page that was allowed for.
       request_.evict_bytes +=
           minus_or_zero(residency_.page_bytes, residency_.pages[*choice.victim].bytes);
+      // A loop evicts the same pages each time round, so a few copies are enough for it.
+      if (choice.is_foreseen) residency_.pages[*choice.victim].lost_copy = false;
       evict({*choice.victim, Tier::host, reason, choice.returns});
     }
     return true;
@@ -138,7 +140,8 @@ class Planner {
       if (const auto donor = donors.find(page.bytes); donor != donors.end()) {
         move.frame_from = donor->second;
         PageState& giver = residency_.pages[donor->second];
-        if (giver.has_good_copy()) residency_.lost_copy_bytes += giver.bytes;
+        giver.lost_copy = giver.has_good_copy();
+        if (giver.lost_copy) residency_.lost_copy_bytes += giver.bytes;
         giver.has_host_copy = false;
       }
     }

@@ -87,6 +87,7 @@ struct Need {
 struct Choice {
   std::optional<PageId> victim;
   bool returns = false;  // the victim is expected to be fetched again before anything touches it
+  bool is_foreseen = false;  // its next use is part of a pattern that the program repeats
 };
 
 class Policy {

@@ -59,6 +59,7 @@ struct PageState {
   bool dying = false;      // it will be dead when the work in flight has ended
   bool has_host_copy = false;
   bool written_ahead = false;   // that copy was made for its next eviction
+  bool lost_copy = false;       // it gave up a good one, and would count as rewritten_bytes
   bool changes = false;         // when it last left the device, most of it had changed there
   bool awaiting_use = false;    // fetched, and not used since
   bool leaves_unused = false;   // it was awaiting use when its move began
@@ -132,6 +133,7 @@ struct Residency {
   Bytes lower_tier_room = 0;  // by which the tiers below let host_bytes exceed that
   Bytes pinned_bytes = 0;     // in host frames, with copies and spares
   Bytes lost_copy_bytes = 0;  // given up while they were still good; see host_frames.hpp
+  Bytes rewritten_bytes = 0;  // unchanged, for want of such a copy, by pages that left unforeseen
   bool ram_is_plentiful = true;
   Bytes leaving_bytes = 0;       // of device_bytes
   Bytes fetched_in_flight = 0;   // fetched pages whose first use has not finished
@@ -237,6 +239,7 @@ struct Residency {
     PageState& page = pages[id];
     page.dead = dead;
     page.dying = false;
+    page.lost_copy = page.lost_copy && !dead;
     if (dead && page.tier == Tier::host && !page.moving && !is_mapped) page.blank = true;
   }
 
@@ -285,6 +288,8 @@ struct Residency {
     (page.tier == Tier::device ? leaving_bytes : arriving_bytes) -= page.bytes;
     if (arrived) page.tier = other(page.tier);
     page.changes = end.changed;
+    if (std::exchange(page.lost_copy, false) && arrived && !end.changed)
+      rewritten_bytes += page.bytes;
     bytes_on(other(page.tier)) -= page.bytes;
     page.moving = false;
     page.awaiting_use = page.awaiting_use && arrived;
