@@ -132,7 +132,15 @@ class Mover::Run {
     queued_ = true;
     SPILLWAY_TRY(tools_->copy_and_fingerprint(buffers_, {page_.device.alias, page_.bytes},
                                               page_.host.alias));
-    return await_fingerprints(page_.fingerprints);
+    std::vector<Fingerprint> fingerprints;
+    SPILLWAY_TRY(await_fingerprints(fingerprints));
+    if (!page_.fingerprints.empty()) count_rewrite(changed_runs(page_.fingerprints, fingerprints));
+    page_.fingerprints = std::move(fingerprints);
+    return CUDA_SUCCESS;
+  }
+
+  void count_rewrite(std::span<const Span> changed) {
+    page_.rewrites = 2 * total_of(changed) > page_.bytes ? page_.rewrites + 1 : 0;
   }
 
   void conclude_write_ahead(bool has_copy) {
@@ -207,8 +215,7 @@ class Mover::Run {
     std::vector<Span> runs{{0, page_.bytes}};
     if (!page_.fingerprints.empty()) {
       std::vector<Span> changed = changed_runs(page_.fingerprints, fingerprints);
-      if (!page_.written_ahead)
-        page_.rewrites = 2 * total_of(changed) > page_.bytes ? page_.rewrites + 1 : 0;
+      if (!page_.written_ahead) count_rewrite(changed);
       if (before_.has_host_copy) runs = std::move(changed);
     }
     SPILLWAY_TRY(find_home(fingerprints));

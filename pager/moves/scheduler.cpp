@@ -254,10 +254,9 @@ PlanRequest Scheduler::request() const {
   if (!demands_.empty()) {
     request.demand = demands_.front()->pages;
     request.waits_for_better_victim = demands_.front()->waits_for_better_victim;
-    request.writes_ahead = !request.demand.empty() && state_.windows.needs_gaps() &&
-                           !writing_ahead_ && request.evict_slots > 0 &&
-                           !state_.lower_tier->is_on();
   }
+  request.may_write_ahead = !writing_ahead_ && !state_.lower_tier->is_on();
+  request.moves_in_gaps = state_.windows.needs_gaps();
   if (const std::optional<double> seconds = seconds_left_in_window()) {
     const Bytes capacity = Windows::capacity(*seconds, residency);
     request.fetch_bytes = minus_or_zero(capacity, residency.arriving_bytes);

@@ -1,17 +1,15 @@
 // The learned policy: one model, whose costs are seconds.
 //
 // - Timings say how often a kernel reads a page (kernel_costs.hpp), and the program's past says
-// when
-//   the page will be used next (use_history.hpp).
+//   when the page will be used next (use_history.hpp).
 // - A page's *worth* is what evicting it would cost, for each of its bytes and each second until
-// that
-//   use: reading it in place or fetching it again, writing it back, and making a frame. The page of
-//   least worth leaves. So the same clean pages stream through a loop each time round.
+//   that use: reading it in place or fetching it again, writing it back, and making a frame. The
+//   page of least worth leaves. So the same clean pages stream through a loop each time round.
 // - A page that is read often enough in one visit to repay a move is fetched, as late as the link
-//   allows (Kimbrel et al.'s forestall), since room that stands ready costs other pages their
-//   place.
+//   allows (Kimbrel et al.'s forestall), since room that stands ready takes other pages' places.
 // - Any other page is read in place, until that has cost a move more than its place would have been
 //   worth to the page that has to leave.
+// - A page that had to be written back after this use last time is written ahead of its eviction.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -129,6 +127,22 @@ class Learned final : public Policy {
     return victims;
   }
 
+  std::optional<PageId> page_to_clean(const Residency& residency) override {
+    // A window has no time to spare for a copy that may be in vain.
+    if (link_fraction_ < 1) return {};
+    std::optional<std::pair<double, PageId>> least;
+    residency.pages.for_each([&](PageId id, const PageState& page) {
+      if (!is_resident(page) || page.pins != 0 || page.demanded || page.dead || page.dying ||
+          page.has_good_copy() || residency.needs_new_frame(page) ||
+          !history_.expects_write_back(id)) {
+        return;
+      }
+      const std::pair candidate{worth_of(page, history_.forecast(id), residency), id};
+      if (!least || candidate < *least) least = candidate;
+    });
+    return least ? std::optional(least->second) : std::nullopt;
+  }
+
   Choice choose_victim(const Residency& residency, double seconds_ahead, bool may_wait) override {
     const std::map<Bytes, PageId> donors = copies_to_give_up(residency);
     const double backlog = backlog_of(residency);
@@ -167,6 +181,8 @@ class Learned final : public Policy {
     }
     nothing_due_until_ = 0;
     accounts_[victim].excess_reads = 0;
+    if (!page.dead && (!page.has_good_copy() || page.written_ahead))
+      history_.note_write_back(victim);
     const bool sees_unknown_work = history_.now() - unknown_at_ <= 1 / next.rate(0);
     return {.victim = victim,
             .returns = next.times_read >= price_of(page) && !sees_unknown_work,

@@ -15,7 +15,7 @@ class Planner {
       fetch_ahead();
       if (residency_.all_will_fit()) bring_everything_back();
     }
-    if (request_.writes_ahead && residency_.unknown_in_flight != 0) write_ahead();
+    if (request_.may_write_ahead && request_.evict_slots > 0) write_ahead();
     if (policy_.rations_frames()) plan_.frames = frames_to_make(residency_, run_out_);
     return std::move(plan_);
   }
@@ -44,15 +44,33 @@ class Planner {
     }
   }
 
+  // One page at a time fills the link, and an eviction may need it at any moment.
   void write_ahead() {
+    const std::optional<PageId> id = request_.moves_in_gaps ? victim_of_gap() : page_to_clean();
+    if (!id) return;
+    plan_.moves.push_back({*id, Tier::host, Reason::write_ahead});
+    residency_.begin_write_ahead(*id);
+  }
+
+  std::optional<PageId> victim_of_gap() {
+    if (request_.demand.empty() || residency_.unknown_in_flight == 0) return {};
     for (const PageId id : policy_.likely_victims(residency_)) {
       const PageState& page = residency_.pages[id];
-      if (page.moving || page.dead || page.has_copy() || residency_.needs_new_frame(page)) continue;
-      // One at a time fills the link, and the gap may begin at any moment.
-      plan_.moves.push_back({id, Tier::host, Reason::write_ahead});
-      residency_.begin_write_ahead(id);
-      return;
+      if (!page.moving && !page.dead && !page.has_copy() && !residency_.needs_new_frame(page))
+        return id;
     }
+    return {};
+  }
+
+  // Only while nothing else is written back.
+  std::optional<PageId> page_to_clean() {
+    if (residency_.host_bytes == 0 || residency_.all_will_fit()) return {};
+    bool is_writing = false;
+    residency_.pages.for_each([&](PageId /*id*/, const PageState& page) {
+      is_writing = is_writing || (page.moving && page.tier == Tier::device && !page.dead &&
+                                  !page.has_good_copy());
+    });
+    return is_writing ? std::nullopt : policy_.page_to_clean(residency_);
   }
 
   // Moves for later launches must end with the window.

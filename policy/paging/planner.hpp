@@ -21,7 +21,7 @@ enum class Reason : std::uint8_t {
   predicted,    // a launch is expected to need it
   budget,       // the budget fell below what is resident
   room,         // everything fits again
-  write_ahead,  // only a copy: the page stays mapped, and is expected to leave in the next gap
+  write_ahead,  // only a copy: the page stays mapped, and is expected to leave before its next use
 };
 
 const char* name_of(Reason reason);
@@ -42,7 +42,8 @@ struct PlanRequest {
   // How much more may start each way for later launches, if a window is about to end.
   Bytes fetch_bytes = kUnlimited;
   Bytes evict_bytes = kUnlimited;
-  bool writes_ahead = false;  // a gap is coming
+  bool may_write_ahead = false;
+  bool moves_in_gaps = false;  // see Windows
 };
 
 struct Plan {

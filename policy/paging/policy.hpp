@@ -111,6 +111,9 @@ class Policy {
   // The pages that it would evict in the next gap, of those that no work in flight was given.
   virtual std::vector<PageId> likely_victims(const Residency& /*residency*/) { return {}; }
 
+  // A page without a good copy that is expected to leave before its next use.
+  virtual std::optional<PageId> page_to_clean(const Residency& /*residency*/) { return {}; }
+
   // The evictable page to give up for one that is needed `seconds_ahead`, or by a waiting launch
   // if that is zero. If it `may_wait`, the caller can wait for work in flight to offer a better
   // one.

@@ -228,6 +228,7 @@ struct Residency {
     for (const PageId id : used) {
       PageState& page = pages[id];
       if (std::exchange(page.awaiting_use, false)) work.fetched += page.bytes;
+      page.written_ahead = false;
       page.used_at = progress_seconds;
       page.last_use = uses;
     }
@@ -257,7 +258,7 @@ struct Residency {
   // A resident page is copied to the host while it stays mapped. Work may go on changing it.
   void begin_write_ahead(PageId id) {
     pages[id].moving = true;
-    take_spare_frame(pages[id].bytes);
+    if (!pages[id].has_host_copy) take_spare_frame(pages[id].bytes);
   }
 
   void end_write_ahead(PageId id, bool has_copy) {

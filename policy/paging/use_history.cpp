@@ -201,6 +201,13 @@ double UseHistory::add_reads(PageId page, double times_read) {
   return std::max(own.visits.back().times_read, own.repeated.times_read);
 }
 
+bool UseHistory::expects_write_back(PageId page) const {
+  const Page& own = pages_[page];
+  const Visit& latest = own.visits.back();
+  return own.repeated.written_back && !latest.written_back &&
+         own.repeated.kernel == latest.kernel && (!own.open || latest.uses == own.repeated.uses);
+}
+
 UseHistory::Forecast UseHistory::forecast(PageId page) const {
   const Page& own = pages_[page];
   const std::vector<Visit>& visits = own.visits;

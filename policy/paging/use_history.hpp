@@ -49,7 +49,10 @@ class UseHistory {
               const Residency& residency);
   // Adds to the page's visit. Returns the total that the visit is expected to reach.
   double add_reads(PageId page, double times_read);
+  void note_write_back(PageId page) { pages_[page].visits.back().written_back = true; }
 
+  // Whether its visit is over, and repeats one after which it was written back.
+  [[nodiscard]] bool expects_write_back(PageId page) const;
   [[nodiscard]] Forecast forecast(PageId page) const;
   [[nodiscard]] double idle(PageId page) const { return now_ - pages_[page].used_at; }
   [[nodiscard]] double now() const { return now_; }
@@ -61,6 +64,7 @@ class UseHistory {
     std::uint32_t kernel = 0;  // a hash of the first one's
     std::uint32_t uses = 0;    // none for an allocation
     float times_read = 0;
+    bool written_back = false;  // for an eviction between this visit and the next
   };
   // A page whose visit may still go on.
   struct Open {

@@ -34,7 +34,8 @@ ModelMachine::Totals ModelMachine::Totals::operator-(const Totals& earlier) cons
           prefetched - earlier.prefetched,
           written_back - earlier.written_back,
           read_in_place - earlier.read_in_place,
-          peak_pinned};
+          peak_pinned,
+          written_ahead - earlier.written_ahead};
 }
 
 ModelMachine::ModelMachine(PolicyKind kind, Residency& residency)
@@ -242,7 +243,8 @@ void ModelMachine::plan() {
   const auto unmapped = static_cast<Bytes>(std::max(mapping_free_ - now_, 0.0) * kHostMappingRate);
   request_.fetch_bytes = minus_or_zero(capacity, residency_.arriving_bytes);
   request_.evict_bytes = minus_or_zero(capacity, residency_.leaving_bytes + unmapped);
-  request_.writes_ahead = !request_.demand.empty() && windows_.needs_gaps() && !writing_ahead_;
+  request_.may_write_ahead = !writing_ahead_;
+  request_.moves_in_gaps = windows_.needs_gaps();
   const Plan planned = plan_moves(*policy_, residency_, request_);
   peak_ = std::max(peak_, residency_.device_bytes);
   for (const Move& move : planned.moves) {
@@ -305,10 +307,13 @@ void ModelMachine::fetch(const Move& move) {
 void ModelMachine::write_ahead(PageId id) {
   const Bytes bytes = residency_.pages[id].bytes;
   writing_ahead_ = id;
-  notes_[id].changed = false;
-  notes_[id].written_ahead = true;
+  Notes& notes = notes_[id];
+  if (notes.was_copied_in) notes.rewrites = notes.changed ? notes.rewrites + 1 : 0;
+  notes.changed = false;
+  notes.written_ahead = true;
   totals_.written_back += bytes;
-  events_.emplace(copy(outbound_free_, now_, bytes), [this, id] {
+  totals_.written_ahead += bytes;
+  events_.emplace(copy(outbound_free_, now_ + kMoveSeconds, bytes), [this, id] {
     residency_.end_write_ahead(id, true);
     writing_ahead_.reset();
   });

@@ -29,7 +29,8 @@ class ModelMachine {
     Bytes prefetched = 0;
     Bytes written_back = 0;
     Bytes read_in_place = 0;
-    Bytes peak_pinned = 0;  // since the start, also in a difference
+    Bytes peak_pinned = 0;    // since the start, also in a difference
+    Bytes written_ahead = 0;  // of written_back
 
     Totals operator-(const Totals& earlier) const;
   };

@@ -1,5 +1,6 @@
-// A page is copied to the host ahead of its eviction, while unknown kernels can still change it.
+// A page is copied to the host ahead of its eviction, while kernels can still change it.
 #include <random>
+#include <ranges>
 
 #include "tests/driver/harness/gpu.hpp"
 #include "tests/driver/harness/setups.hpp"
@@ -40,4 +41,28 @@ TEST_CASE("a write ahead loses nothing to a kernel that keeps changing the page"
     CHECK(outcome.events("write_ahead") > 0);
     evicted_and_fetched(outcome);
   });
+}
+
+PROGRAM(change_pages_in_a_loop) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  Arrays arrays = twice_the_budget(gpu, stream);
+  for (std::uint32_t turn = 0; turn < 8; ++turn) {
+    for (Array& array : arrays.each) {
+      array.step(turn, stream);
+      // It leaves the link idle, with the array's visit over.
+      MUST(cuStreamSynchronize(stream));
+    }
+  }
+  // Out of turn, so that pages change after they were written ahead.
+  for (Array& array : arrays.each | std::views::reverse) array.step(1, stream);
+  arrays.verify(stream);
+}
+
+TEST_CASE("a loop of known kernels has its changed pages written ahead", "[threads]") {
+  check(paged(change_pages_in_a_loop).with({{"SPILLWAY_OVERLAP", "allocations"}}),
+        [](const Outcome& outcome) {
+          CHECK(outcome.events("write_ahead") > 0);
+          evicted_and_fetched(outcome);
+        });
 }

@@ -24,6 +24,7 @@ class ModelledProgram {
     double cpu_seconds;   // before it
     double in_place = 1;  // times that it reads each page
     bool unknown_reach = false;
+    bool writes = false;  // to all of its buffers
   };
 
   ModelledProgram(PolicyKind kind, Bytes budget)
@@ -57,6 +58,7 @@ class ModelledProgram {
         modelled.in_place_bytes += launch.in_place * static_cast<double>(buffer->extent.bytes);
       }
       modelled.use.pages = modelled.reached;
+      if (launch.writes) modelled.written = modelled.reached;
       machine_.think(launch.cpu_seconds);
       machine_.submit(modelled);
     }

@@ -347,7 +347,36 @@ TEST_CASE("policy: pinned RAM stays near the overflow") {
   CHECK(turn.peak_pinned <= kExcess + kExcess / 4 + kGiB / 2);
 }
 
-TEST_CASE("policy: copies beyond that are pinned only while RAM is plentiful") {
+TEST_CASE("policy: weights that are used at random stop being written back") {
+  ModelledProgram machine(PolicyKind::learned, kBudget);
+  std::vector<const ModelledProgram::Buffer*> weights(kWeights);
+  for (auto& weight : weights) weight = machine.allocate(kWeightBytes);
+  std::mt19937 random(GENERATE(1, 2));
+  const auto serve = [&] {
+    std::vector<Launch> requests(4 * weights.size());
+    for (Launch& launch : requests) launch = {1, {weights[random() % kWeights]}, 1e-3, 2e-5, 4};
+    return machine.run(requests);
+  };
+  // The frames take over a second to make.
+  for (int i = 0; i < 6; ++i) serve();
+  const auto turn = serve();
+  CHECK(turn.written_back < turn.fetched / 50);
+}
+
+TEST_CASE("policy: changed pages are written back ahead of their eviction") {
+  // In each turn, one set of buffers is rewritten and then has to make way for another.
+  ModelledProgram machine(PolicyKind::learned, kBudget);
+  std::vector<Launch> loop;
+  for (int i = 0; i < 24; ++i)
+    loop.push_back({1, {machine.allocate(kWeightBytes)}, 1e-2, 1e-2, 4, false, true});
+  for (int i = 0; i < 4; ++i) loop.push_back({2, {machine.allocate(kGiB)}, 1e-3, 1e-4, 4});
+  const auto turn = steady_turn(machine, loop, 8);
+  CAPTURE(turn.written_back);
+  CHECK(turn.written_ahead > turn.written_back / 3);
+  CHECK(turn.written_back <= 24 * kWeightBytes + kGiB / 2);
+}
+
+TEST_CASE("policy: copies beyond the overflow are pinned only while RAM is plentiful") {
   const bool is_plentiful = GENERATE(true, false);
   Residency residency{.page_bytes = 64 * kMiB,
                       .budget = kBudget,
@@ -365,7 +394,11 @@ TEST_CASE("policy: copies beyond that are pinned only while RAM is plentiful") {
   };
   CHECK(pinned_at_last(0) == kGiB + kGiB / 2);
   CHECK(pinned_at_last(64 * kMiB) == kGiB + kGiB / 2);
-  residency.lost_copy_bytes = 8 * kGiB;
+  if (GENERATE(true, false)) {
+    residency.lost_copy_bytes = 8 * kGiB;
+  } else {
+    residency.rewritten_bytes = kBudget + kGiB;
+  }
   CHECK((pinned_at_last(64 * kMiB) > kGiB + kGiB / 4 + kGiB / 2) == is_plentiful);
 }
 

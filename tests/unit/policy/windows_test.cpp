@@ -47,6 +47,7 @@ struct FullCard : Policy {
   std::vector<PageId> likely_victims(const Residency& /*residency*/) override {
     return {PageId{0}, PageId{1}, PageId{2}, PageId{3}};
   }
+  std::optional<PageId> page_to_clean(const Residency& /*residency*/) override { return PageId{3}; }
   Choice choose_victim(const Residency& /*residency*/, double /*seconds_ahead*/,
                        bool /*may_wait*/) override {
     for (const PageId id : likely_victims(residency)) {
@@ -121,10 +122,18 @@ TEST_CASE_METHOD(FullCard, "planner: the end of a window stops no move that a la
   CHECK(plan(request) == "in 7 demand");
 }
 
+TEST_CASE_METHOD(FullCard, "planner: it writes ahead only while no eviction has to write back") {
+  const PlanRequest request{.fetch_bytes = 0, .evict_bytes = 0, .may_write_ahead = true};
+  const bool victim_has_copy = GENERATE(true, false);
+  residency.pages[PageId{0}].has_host_copy = victim_has_copy;
+  residency.begin_move(PageId{0});
+  CHECK(plan(request) == (victim_has_copy ? "out 3 ahead" : ""));
+}
+
 TEST_CASE_METHOD(FullCard, "planner: beside unknown work it only writes ahead, into spare frames") {
   Pins unknown;
   residency.pin_everything(unknown);
-  const PlanRequest request{.demand = demand, .writes_ahead = true};
+  const PlanRequest request{.demand = demand, .may_write_ahead = true, .moves_in_gaps = true};
   CHECK(plan(request).empty());
   residency.spare_host_frames[kWindowPage] = 2;
   residency.pages[PageId{0}].has_host_copy = true;
