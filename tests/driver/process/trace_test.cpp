@@ -3,6 +3,7 @@
 
 #include "tests/driver/harness/files.hpp"
 #include "tests/driver/harness/frames.hpp"
+#include "tests/driver/harness/graphs.hpp"
 #include "tests/driver/harness/pressure.hpp"
 #include "tests/driver/harness/setups.hpp"
 
@@ -77,6 +78,23 @@ TEST_CASE("tracing changes no result under any policy", "[every-build]") {
     if (!sanitized()) CHECK(replayed(file.path(), {})["launches"] == 12 + 6 * kTracedTurns + 6);
   }
   CHECK(traces >= 3);
+}
+
+PROGRAM(step_arrays_in_a_graph) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  Arrays arrays = pressure(gpu, stream);
+  CUgraphExec executable = captured(stream, [&] { arrays.step(1, stream); });
+  MUST(cuGraphLaunch(executable, stream));
+  arrays.verify(stream);
+}
+
+TEST_CASE("a trace holds each step of a graph, also where the job fits", "[plain]") {
+  const ScratchFolder scratch;
+  const std::string trace = scratch.path("trace");
+  check(preloaded(step_arrays_in_a_graph).with({{"SPILLWAY_TRACE", trace}}), moved_nothing);
+  // Each array is filled, stepped and read back.
+  CHECK(replayed(trace, {})["launches"] == 3 * 12);
 }
 
 PROGRAM(launch_many_times) {

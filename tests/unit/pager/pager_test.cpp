@@ -120,6 +120,23 @@ TEST_CASE("reach: of an allocation past the budget, the part at the pointer is u
   CHECK(reach.use.pages == std::vector{region.pages[5], region.pages[6]});
 }
 
+TEST_CASE("reach: an allocation that is given by inner pointers says where the last one is") {
+  PageTable table;
+  table.residency.budget = kGiB;
+  add_region(table, kGiB, 4);
+  const auto last_pointer = [&](std::vector<DeviceAddress> pointers) {
+    InFlightWork submitted;
+    const Work work{.kernel = 1, .pointers = std::move(pointers)};
+    return reach_of(table, work, Overlap::allocations, submitted).use.extents.at(0).last_pointer;
+  };
+  CHECK_FALSE(last_pointer({kGiB}));
+  CHECK(last_pointer({kGiB + 5 * kMiB, kGiB + kMiB}) == 5 * kMiB);
+  CHECK(last_pointer({kGiB + kMiB}) == kMiB);
+  CHECK(last_pointer({kGiB}) == 0U);
+  // Like a table that was filled in slices, it is now only given by its start.
+  CHECK_FALSE(last_pointer({kGiB}));
+}
+
 TEST_CASE("reach: in an arena, use runs to the next address that a pointer has led to") {
   PageTable table;
   table.residency.budget = 16 * kPageBytes;
