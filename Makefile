@@ -3,7 +3,7 @@ BUILD ?= build
 SANITIZE ?=
 NVCC ?= $(or $(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc),nvcc)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
-VERSION := 0.1.0
+VERSION := 0.2.0
 
 CXXFLAGS ?= -O2 -g1
 # ASan's checks compile faster as calls than inline. UBSan's checks of every pointer are slow to
