@@ -1,6 +1,6 @@
 // A page is copied to the host ahead of its eviction, while kernels can still change it.
+#include <algorithm>
 #include <random>
-#include <ranges>
 
 #include "tests/driver/harness/gpu.hpp"
 #include "tests/driver/harness/setups.hpp"
@@ -55,7 +55,8 @@ PROGRAM(change_pages_in_a_loop) {
     }
   }
   // Out of turn, so that pages change after they were written ahead.
-  for (Array& array : arrays.each | std::views::reverse) array.step(1, stream);
+  std::ranges::reverse(arrays.each);
+  for (Array& array : arrays.each) array.step(1, stream);
   arrays.verify(stream);
 }
 

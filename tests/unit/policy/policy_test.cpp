@@ -367,6 +367,7 @@ TEST_CASE("policy: changed pages are written back ahead of their eviction") {
   // In each turn, one set of buffers is rewritten and then has to make way for another.
   ModelledProgram machine(PolicyKind::learned, kBudget);
   std::vector<Launch> loop;
+  loop.reserve(28);
   for (int i = 0; i < 24; ++i)
     loop.push_back({1, {machine.allocate(kWeightBytes)}, 1e-2, 1e-2, 4, false, true});
   for (int i = 0; i < 4; ++i) loop.push_back({2, {machine.allocate(kGiB)}, 1e-3, 1e-4, 4});
