@@ -100,10 +100,15 @@ double TimeAccount::delay_program(Clock::time_point from, Clock::time_point to) 
   // Threads that are held side by side lose the time only once.
   from = std::clamp(charged_until_, from, to);
   charged_until_ = std::max(charged_until_, to);
-  const Clock::time_point idle_from =
-      state_.in_flight.any_tracked() ? to : std::clamp(state_.in_flight.last_end(), from, to);
-  lag_seconds_ += seconds_of(idle_from - from);
-  return seconds_of(to - idle_from);
+  const auto within = [&](Clock::time_point start, Clock::time_point end) {
+    return seconds_of(std::clamp(end, from, to) - std::clamp(start, from, to));
+  };
+  const auto& in_flight = state_.in_flight;
+  // A long wait may end with a moment of work: the gate's own sample, or another thread's launch.
+  double idle = within(in_flight.rested_since(), in_flight.busy_since());
+  if (!in_flight.any_tracked()) idle += within(in_flight.last_end(), to);
+  lag_seconds_ += seconds_of(to - from) - idle;
+  return idle;
 }
 
 TimeAccount::Stall TimeAccount::stalled(Clock::time_point from, Clock::time_point to) {

@@ -80,7 +80,10 @@ void InFlightTracker::track(const StreamKey& stream, InFlightWork& work) {
     if (lane == lanes_.end()) {
       lane = lanes_.insert(lane, {stream, {}});
       work.oldest_since = Clock::now();
-      if (lanes_.size() == 1) busy_since_ = work.oldest_since;
+      if (lanes_.size() == 1) {
+        rested_since_ = last_end_;
+        busy_since_ = work.oldest_since;
+      }
     }
     lane->batches.splice(lane->batches.end(), spare_, spare_.begin());
     std::swap(lane->batches.back(), work);

@@ -117,6 +117,8 @@ class InFlightTracker {
   [[nodiscard]] Clock::time_point last_end() const { return last_end_; }
   // When work was last submitted with none in flight.
   [[nodiscard]] Clock::time_point busy_since() const { return busy_since_; }
+  // Nothing was tracked from this until busy_since().
+  [[nodiscard]] Clock::time_point rested_since() const { return rested_since_; }
   // Shares the seconds among the streams whose oldest work reads in place.
   void note_running(double seconds);
   // How long the known work at the end of a stream is expected to go on.
@@ -143,6 +145,7 @@ class InFlightTracker {
   std::list<InFlightWork> spare_;
   std::map<std::pair<CUcontext, bool>, std::vector<CUevent>> idle_events_;
   Clock::time_point last_end_;
+  Clock::time_point rested_since_;
   Clock::time_point busy_since_;
   std::uint64_t batches_ = 0;
 };

@@ -3,6 +3,7 @@
 
 #include "tests/driver/harness/graphs.hpp"
 #include "tests/driver/harness/held_kernel.hpp"
+#include "tests/driver/harness/known_code.hpp"
 #include "tests/driver/harness/pressure.hpp"
 #include "tests/driver/harness/setups.hpp"
 
@@ -90,6 +91,24 @@ TEST_CASE("lost time: a graph larger than the budget is seen to read in place", 
     CHECK(total_of(outcome, "in_place", "lost_seconds") > 0.2);
     CHECK(total_of(outcome, "time", "floor_bytes") >= kTightBudget);
     CHECK(total_of(outcome, "time", "floor_bytes") <= 5 * kTightBudget);
+  });
+}
+
+// A known kernel's first launch waits for its page, and then for a sample of it on the GPU.
+PROGRAM(stall_before_a_sample) {
+  const Gpu own;
+  const CodeHolder holder;
+  const Gpu gpu = holder.load(own);
+  Arrays arrays = pressure(gpu);
+  MUST(cuCtxSynchronize());
+  arrays.each.front().step(1);
+  MUST(cuCtxSynchronize());
+}
+
+TEST_CASE("lost time: the pager's own sample does not hide that the GPU was idle", "[sim]") {
+  const Child child = tight(stall_before_a_sample).with({{"SPILLWAY_SIM_SLOW", "cuMemUnmap"}});
+  check(child, [](const Outcome& outcome) {
+    CHECK(outcome.all("stall").back().decimals.at("idle_seconds") >= 0.05);
   });
 }
 

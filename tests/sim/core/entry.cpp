@@ -1,6 +1,7 @@
 #include "tests/sim/core/entry.hpp"
 
 #include <pthread.h>
+#include <thread>
 
 #include <atomic>
 #include <cstdio>
@@ -41,6 +42,8 @@ Entry& register_entry(const Entry& entry) {
 CUresult call(Entry& entry, const Words& words) {
   // As with the real driver, a forked child has no GPU. Its copy of the lock may be held, too.
   if (forked) return CUDA_ERROR_NOT_INITIALIZED;
+  if (entry.symbol == options().slow_symbol)
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
   const std::lock_guard held(the<DriverLock>().mutex);
   if (++entry.calls == entry.failing_call) return entry.failure;
   reclaim_exported_frames();

@@ -59,6 +59,7 @@ Options read_options() {
   std::istringstream(variable("CAPABILITY")) >> read.capability;
   read.no_rdma = switched_on("NO_RDMA");
   read.broken_rdma = switched_on("BROKEN_RDMA");
+  read.slow_symbol = variable("SLOW");
   read.card_file = variable("CARD");
   read.no_vmm = switched_on("NO_VMM");
   read.no_host_frames = switched_on("NO_HOST_FRAMES");

@@ -21,6 +21,7 @@ struct Options {
   bool no_vmm = false;
   bool no_host_frames = false;
   bool unreadable_host_frames = false;
+  std::string slow_symbol;
   std::string fail_symbol;
   std::uint64_t fail_nth = 0;
   int fail_result = 0;
