@@ -109,7 +109,7 @@ $(BUILD)/tests/libsmall_%.so: tests/driver/preload/small_%.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $< -o $@ -ldl
 
-$(patsubst %,$(BUILD)/tests/lib%.so,heap_counter signal_at_write): $(BUILD)/tests/lib%.so: tests/driver/preload/%.cpp
+$(patsubst %,$(BUILD)/tests/lib%.so,heap_counter late_threads signal_at_write): $(BUILD)/tests/lib%.so: tests/driver/preload/%.cpp
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $< -o $@
 
@@ -151,7 +151,7 @@ $(BUILD)/demo/mover_rate: $(BUILD)/obj/scripts/mover/mover_rate.o | $(SIM)
 .PHONY: sim-tests gpu-tests sanitized-tests plain-tests asan-tests tsan-tests
 sanitized-tests: $(BUILD)/libspillway.so $(OLD_SIM) $(BUILD)/tests/unit $(BUILD)/tests/driver
 TEST_AIDS := $(addprefix $(BUILD)/tests/,dlsym_probe libsmall_machine.so libfailing_driver.so \
-	libsmall_disk.so libnetwork_card.so libsignal_at_write.so)
+	libsmall_disk.so libnetwork_card.so libsignal_at_write.so liblate_threads.so)
 sim-tests: $(VERSIONED_SIM) $(BUILD)/tests/libheap_counter.so
 sim-tests: all sanitized-tests $(TEST_AIDS) $(BUILD)/tests/subject $(BUILD)/tests/libprofiler.so
 gpu-tests: $(BUILD)/libspillway.so $(BUILD)/spillway $(TEST_AIDS) $(addprefix $(BUILD)/tests/,driver runtime_static runtime_shared)

@@ -295,10 +295,16 @@ void Pager::prepare_for_graph() {
   Lock lock(state_.mutex);
   if (state_.tensors.has_had_droppable()) state_.tensors.keep_occupied();
   // The gate shows host pages to the driver as device memory, also where the policy moves none.
-  if (state_.residency.host_bytes == 0 || state_.mode.is_observing()) return;
-  const DriverScope relaxed(state_.driver, nullptr);
+  if (state_.residency.host_bytes == 0) return;
   scheduler_.begin_observing();
-  scheduler_.await_briefly(lock, [&] { return !state_.mode.has_unobserved_work(); });
+  // That needs the work from before the spill to be followed, which a capture would prevent.
+  const auto cannot_gain = [&] {
+    return !scheduler_.follows_work() || !state_.mode.has_unobserved_work() ||
+           !state_.mode.can_account_for_unobserved_work();
+  };
+  if (cannot_gain()) return;
+  const DriverScope relaxed(state_.driver, nullptr);
+  scheduler_.await_briefly(lock, cannot_gain, state_.stall_timeout.current());
 }
 
 void Pager::stop_tracking_tensors() {

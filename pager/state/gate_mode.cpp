@@ -27,8 +27,13 @@ void GateMode::stop_observing() {
   if (std::exchange(observing_, false)) --state_.services.bypass.watchers;
 }
 
+bool GateMode::can_account_for_unobserved_work() const {
+  return state_.services.bypass.callers == 0 && unobserved_calls_ == 0 &&
+         !state_.services.captures.any();
+}
+
 bool GateMode::account_for_unobserved_work(Lock& lock) {
-  if (state_.services.bypass.callers != 0 || unobserved_calls_ != 0) return false;
+  if (!can_account_for_unobserved_work()) return false;
   const std::set<CUcontext> contexts = state_.contexts;
   bool covered = true;
   {

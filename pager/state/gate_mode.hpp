@@ -19,6 +19,8 @@ class GateMode {
   void begin_observing();
   void stop_observing();
   [[nodiscard]] bool has_unobserved_work() const { return unobserved_.pinned; }
+  // False while some thread is still submitting it, or a stream is being captured.
+  [[nodiscard]] bool can_account_for_unobserved_work() const;
   // Tracks that work with one event for each context. False if it cannot yet.
   bool account_for_unobserved_work(Lock& lock);
   // Around a call that came to the gate, and found this device not observing.

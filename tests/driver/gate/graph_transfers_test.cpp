@@ -117,6 +117,12 @@ TEST_CASE("graphs: a copy node can be pointed at any page") {
     check(tight(point_a_copy_at_every_array, way).with({{"SPILLWAY_POLICY", policy}}));
 }
 
+TEST_CASE("graphs: a capture waits until the work before the first spill is followed", "[plain]") {
+  Child child = tight(point_a_copy_at_every_array, "captured, whole");
+  child.variables["LD_PRELOAD"] += ":" + built("tests/liblate_threads.so");
+  check(child.with({{"SPILLWAY_POLICY", "first-fit"}}));
+}
+
 // No page can be shown as device memory while work that may reach it waits for the program.
 PROGRAM(update_behind_a_callback) {
   const Gpu gpu;

@@ -60,6 +60,11 @@ MemoryKind kind_of_memory(CUdeviceptr address, std::size_t bytes) {
   return on_host ? MemoryKind::host : MemoryKind::device;
 }
 
+std::vector<MemoryKind> kinds_of(const Box& box) {
+  return {kind_of_memory(box.to.address, box.span(box.to)),
+          kind_of_memory(box.from.address, box.span(box.from))};
+}
+
 // In a graph, every copy is described as one of three dimensions.
 CUDA_MEMCPY3D description_of(const Box& box) {
   CUDA_MEMCPY3D copy{};
@@ -97,8 +102,10 @@ void copy_box(Box box, CUstream handle, bool synchronous) {
                                             box.span(box.from));
     box.from.address = address_of(staging->data());
   }
-  submit(stream,
-         Node{CU_GRAPH_NODE_TYPE_MEMCPY, [box, staging] { box.copy(); }, description_of(box)});
+  submit(stream, Node{.type = CU_GRAPH_NODE_TYPE_MEMCPY,
+                      .work = [box, staging] { box.copy(); },
+                      .description = description_of(box),
+                      .operand_kinds = kinds_of(box)});
   if (waits && !stream->capture) wait_for({{stream, stream->submitted}});
   require(stream->context->fault == CUDA_SUCCESS, stream->context->fault);
 }
@@ -202,8 +209,7 @@ Node copy_node(const CUDA_MEMCPY3D* copy) {
   require(box.width > 0 && box.height > 0 && box.depth > 0);
   for (const Side& side : {box.to, box.from}) is_pageable(box, side);
   Node node{CU_GRAPH_NODE_TYPE_MEMCPY, [box] { box.copy(); }, *copy};
-  for (const Side& side : {box.to, box.from})
-    node.operand_kinds.push_back(kind_of_memory(side.address, box.span(side)));
+  node.operand_kinds = kinds_of(box);
   return node;
 }
 
