@@ -55,7 +55,7 @@ class Replayed {
   ReplayOptions options_;
 };
 
-// The measured steps are those of docs/performance.md, on its link.
+// The steps were measured on an H100, with this link.
 double error_against_measured(const Recording& recording, int steps, double step_seconds) {
   return std::abs(Replayed(recording, 45.5e9).seconds() / steps / step_seconds - 1);
 }
