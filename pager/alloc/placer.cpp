@@ -28,6 +28,19 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   Lock lock(state_.mutex);
   state_.mapper.destroy_deferred(lock);
   state_.budget.refresh();
+  // A moving page takes room on both tiers, which near the limit would refuse what fits.
+  std::optional<Counted<std::atomic<int>>> moves_held;
+  const Bytes in_transit = kMovers * state_.card.page_bytes;
+  if (scheduler_.follows_work() && !state_.lower_tier->is_on() &&
+      bytes + in_transit > device_room() + host_room()) {
+    const DriverScope relaxed(state_.driver, nullptr);
+    moves_held.emplace(scheduler_.move_holds());
+    const auto have_ended = [&] {
+      return !scheduler_.is_moving() && !scheduler_.frame_maker().is_busy();
+    };
+    scheduler_.await_briefly(lock, have_ended, state_.stall_timeout.current());
+    state_.mapper.destroy_deferred(lock);
+  }
   const bool is_promised = bytes > device_room() &&
                            state_.lower_tier->promise(
                                lock, bytes - round_down(device_room(), state_.card.page_bytes), 0);
@@ -36,7 +49,10 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
                ? 0
                : minus_or_zero(bytes, device_room() + host_room());
   };
-  if (const Bytes missing = lacking()) share_.await_room_for(lock, bytes, missing);
+  if (const Bytes missing = lacking()) {
+    moves_held.reset();
+    share_.await_room_for(lock, bytes, missing);
+  }
   const bool fits = lacking() == 0;
   const Clock::time_point began = state_.time.begin_allocation();
   const bool needs_frames = !is_for_cache || !state_.tensors.allows_dropping();
@@ -53,6 +69,7 @@ CUresult Placer::make_pages(DeviceAddress address, Bytes bytes,
   const bool spills = std::ranges::any_of(pages, [](const Page& page) { return !page.device; });
 
   lock.lock();
+  moves_held.reset();
   std::vector<PageId> ids;
   for (Page& page : pages) {
     ids.push_back(state_.table.add_page(std::move(page)));

@@ -103,7 +103,7 @@ void Scheduler::mark_served_demand(bool demanded) {
 }
 
 bool Scheduler::can_move() const {
-  return follows_work() && state_.tools && Clock::now() >= retry_at_;
+  return follows_work() && move_holds_ == 0 && state_.tools && Clock::now() >= retry_at_;
 }
 
 void Scheduler::advance() {

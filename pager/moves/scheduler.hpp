@@ -69,6 +69,8 @@ class Scheduler {
     window_stream_ = stream;
     return std::optional<Counted<int>>(std::in_place, held_windows_);
   }
+  // No move starts while this is above zero.
+  std::atomic<int>& move_holds() { return move_holds_; }
   // Whether pages have been moving lately, so that a window is likely to be used.
   [[nodiscard]] bool has_been_moving() const;
   // Such an error is sticky, so this stops all moves.
@@ -116,6 +118,7 @@ class Scheduler {
   int held_windows_ = 0;
   std::list<const Demand*> demands_;
 
+  std::atomic<int> move_holds_ = 0;
   int pauses_ = 0;
   int visitors_ = 0;
   bool supervisor_busy_ = false;

@@ -81,6 +81,21 @@ TEST_CASE("past SPILLWAY_HOST comes out-of-memory with one message and old data 
   });
 }
 
+PROGRAM(reallocate_at_the_limit) {
+  const Gpu gpu;
+  Arrays arrays = allocate_all(gpu);
+  for (Array& array : arrays.each) {
+    arrays.step(1);
+    MUST(cuMemFree(array.address));
+    array = Array(gpu, 4 * kMiB);
+  }
+  arrays.verify();
+}
+
+TEST_CASE("what was freed at the limit can be allocated again while pages move", "[threads]") {
+  check(paged(reallocate_at_the_limit).with({{"SPILLWAY_HOST", "32M"}}));
+}
+
 PROGRAM(run_out_in_cgroup) {
   run_out_of_memory.body("");
   if (simulated()) EXPECT_AT_MOST(spillway_sim_counter("peak_host_bytes"), 32 * kMiB);
