@@ -6,7 +6,7 @@ UNIT_SOURCES := $(call sources_in,tests/unit)
 # These start no thread, so ThreadSanitizer has nothing to find in them.
 SINGLE_THREADED := $(foreach name,cli code_image host_memory live_figures log_reading \
 	link_floor message_socket pager policy recorded_traces refusal_notice replay report_reach report_time settings shares \
-	adapters pointer_tables stall_timeout tensor_bounds_guesser units visible_devices windows,%/$(name)_test.cpp)
+	adapters pointer_tables span_map stall_timeout tensor_bounds_guesser units visible_devices windows,%/$(name)_test.cpp)
 
 # It compiles about as fast as -O0 and runs faster. Under the sanitizers, -O1 compiles far slower.
 # GCC saves another fifth if it collects no garbage until it holds 1 GB.

@@ -30,8 +30,9 @@ void PageTable::set_state(PageId id, PageState state) {
 }
 
 Region& PageTable::add_region(Span span, Bytes used) {
-  return *(regions_[span.address] = std::make_unique<Region>(
-               Region{.span = span, .used = used, .serial = ++regions_made_}));
+  regions_.set(span.address, std::make_unique<Region>(
+                                 Region{.span = span, .used = used, .serial = ++regions_made_}));
+  return **regions_.at_or_before(span.address);
 }
 
 void PageTable::attach(Region& region, DeviceAddress address, std::span<const PageId> pages) {
@@ -61,7 +62,7 @@ void PageTable::detach(Region& region, Span range) {
 void PageTable::defer_free(Region& region) {
   for (const PageId id : region.pages) residency.pages[id].fixed = true;
   pointer_tables.forget(region.span);
-  deferred_.push_back(std::move(regions_.extract(region.span.address).mapped()));
+  deferred_.push_back(regions_.take(region.span.address));
 }
 
 void PageTable::defer_free(std::span<const PageId> pages, Span addresses) {
@@ -90,7 +91,7 @@ std::vector<PageTable::Remains> PageTable::collect() {
 }
 
 Region* PageTable::find(DeviceAddress address) const {
-  const auto* region = at_or_before(regions_, address + kGranule);
+  const auto* region = regions_.at_or_before(address + kGranule);
   return region != nullptr && address < (*region)->span.end() + kGranule ? region->get() : nullptr;
 }
 

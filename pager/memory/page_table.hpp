@@ -1,12 +1,12 @@
 // Which pages exist, the frames that they own, and the regions that they make up.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <set>
 #include <span>
 #include <vector>
 
+#include "pager/memory/address_map.hpp"
 #include "pager/memory/page.hpp"
 #include "pager/memory/pointer_tables.hpp"
 #include "pager/memory/span_map.hpp"
@@ -62,16 +62,18 @@ class PageTable {
 
   template <typename Visit>
   void for_each_region(Visit visit) const {
-    for (const auto& entry : regions_) visit(*entry.second);
+    regions_.for_each([&](const auto& region) { visit(*region); });
   }
 
   template <typename Visit>
   void for_each_region_in(Span range, Visit visit) const {
-    auto region = regions_.upper_bound(range.address);
-    if (region != regions_.begin() && std::prev(region)->second->span.contains(range.address))
-      --region;
-    for (; region != regions_.end() && region->first < range.end(); ++region)
-      visit(*region->second);
+    const auto* region = regions_.at_or_before(range.address);
+    if (region == nullptr || !(*region)->span.contains(range.address))
+      region = regions_.after(range.address);
+    for (; region != nullptr && (*region)->span.address < range.end();
+         region = regions_.after((*region)->span.address)) {
+      visit(**region);
+    }
   }
 
   // Usable pages are mapped, and stay so while they are pinned.
@@ -105,7 +107,7 @@ class PageTable {
   std::uint32_t page_count_ = 0;
   std::uint64_t regions_made_ = 0;
   std::vector<PageId> free_ids_;
-  std::map<DeviceAddress, std::unique_ptr<Region>> regions_;
+  AddressMap<std::unique_ptr<Region>> regions_;
   std::vector<std::unique_ptr<Region>> deferred_;
   std::set<PageId> unusable_;
   std::set<PageId> unusable_with_stored_address_;

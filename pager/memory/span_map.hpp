@@ -1,9 +1,7 @@
 // Ranges of addresses that do not overlap, each with a value.
 #pragma once
 
-#include <map>
-
-#include "pager/driver/address_space.hpp"
+#include "pager/memory/address_map.hpp"
 
 namespace spillway {
 
@@ -16,29 +14,33 @@ class SpanMap {
   };
 
   // Older entries keep only their parts outside the span.
-  void assign(Span span, const Value& value) {
-    if (span.bytes != 0) entries_.emplace_hint(cut_out(span), span.address, Entry{span, value});
+  void assign(Span span, Value value) {
+    erase(span);
+    add({span, value});
   }
 
   void erase(Span span) {
-    if (span.bytes != 0) cut_out(span);
+    while (const Entry* last = last_in(span)) {
+      const Entry old = entries_.take(last->span.address);
+      add({{span.end(), minus_or_zero(old.span.end(), span.end())}, old.value});
+      add({{old.span.address, minus_or_zero(span.address, old.span.address)}, old.value});
+      span.bytes = minus_or_zero(old.span.address, span.address);
+    }
   }
 
-  // Calls is_unwanted(Entry&) once for each entry.
-  void erase_if(auto is_unwanted) {
-    std::erase_if(entries_, [&](auto& item) { return is_unwanted(item.second); });
+  // Calls visit(Entry) for each that overlaps the span, the last first. It may assign or erase that
+  // entry's span.
+  void for_each_in(Span span, auto visit) {
+    while (const Entry* last = last_in(span)) {
+      span.bytes = minus_or_zero(last->span.address, span.address);
+      visit(Entry(*last));
+    }
   }
 
-  // Null if no entry holds the address.
-  [[nodiscard]] const Entry* find(DeviceAddress address) const {
-    const Entry* entry = at_or_before(entries_, address);
-    return entry != nullptr && entry->span.contains(address) ? entry : nullptr;
-  }
+  // Null if no entry holds the address. It lasts until the next change.
+  [[nodiscard]] const Entry* find(DeviceAddress address) const { return last_in({address, 1}); }
 
-  [[nodiscard]] bool overlaps(Span span) const {
-    const Entry* last = at_or_before(entries_, span.end() - 1);
-    return last != nullptr && last->span.end() > span.address;
-  }
+  [[nodiscard]] bool overlaps(Span span) const { return last_in(span) != nullptr; }
 
   // With the entries that reach over its ends.
   [[nodiscard]] Span widened(Span span) const {
@@ -54,42 +56,25 @@ class SpanMap {
     while (const Entry* entry = start < range.end() ? find(start) : nullptr) {
       start = entry->span.end();
     }
-    const auto next = entries_.upper_bound(start);
+    const Entry* next = entries_.after(start);
     const DeviceAddress end =
-        next == entries_.end() ? range.end() : std::min(range.end(), next->first);
+        next == nullptr ? range.end() : std::min(range.end(), next->span.address);
     return {start, minus_or_zero(end, start)};
-  }
-
-  // Calls visit(Entry&) for those that overlap the span.
-  void for_each_in(Span span, auto visit) {
-    auto item = entries_.upper_bound(span.address);
-    if (item != entries_.begin() && std::prev(item)->second.span.contains(span.address)) --item;
-    for (; item != entries_.end() && item->first < span.end(); ++item) visit(item->second);
   }
 
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
 
  private:
-  // Returns the first entry after the span.
-  auto cut_out(Span span) {
-    auto after = entries_.lower_bound(span.end());
-    while (after != entries_.begin() && std::prev(after)->second.span.end() > span.address) {
-      const auto item = std::prev(after);
-      Entry& entry = item->second;
-      if (entry.span.end() > span.end()) {
-        const Span tail{span.end(), entry.span.end() - span.end()};
-        after = entries_.emplace_hint(after, tail.address, Entry{tail, entry.value});
-      }
-      if (entry.span.address < span.address) {
-        entry.span.bytes = span.address - entry.span.address;
-      } else {
-        entries_.erase(item);
-      }
-    }
-    return after;
+  void add(const Entry& entry) {
+    if (entry.span.bytes != 0) entries_.set(entry.span.address, entry);
   }
 
-  std::map<DeviceAddress, Entry> entries_;
+  [[nodiscard]] const Entry* last_in(Span span) const {
+    const Entry* last = span.bytes == 0 ? nullptr : entries_.at_or_before(span.end() - 1);
+    return last != nullptr && last->span.end() > span.address ? last : nullptr;
+  }
+
+  AddressMap<Entry> entries_;
 };
 
 }  // namespace spillway

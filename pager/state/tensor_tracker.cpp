@@ -81,10 +81,10 @@ void TensorTracker::add(Span span, ReportKind kind) {
 
 void TensorTracker::end_graces() {
   postponed_ = 0;
-  freed_.erase_if([&](const auto& freed) {
-    const bool is_over = freed.value.is_over();
-    if (is_over) remove(freed.span);
-    return is_over;
+  freed_.for_each_in(state_.space.program(), [&](const auto& freed) {
+    if (!freed.value.is_over()) return;
+    freed_.erase(freed.span);
+    remove(freed.span);
   });
 }
 
@@ -164,7 +164,7 @@ void TensorTracker::note_pointers(const Work& work) {
   const bool is_library_code = work.function && !work.is_unknown_code();
   for (const DeviceAddress pointer : work.pointers) {
     if (const auto* freed = freed_.find(pointer)) {
-      freed_.assign(Span(freed->span), Grace::from_now());
+      freed_.assign(freed->span, Grace::from_now());
     } else if (!is_library_code) {
       note_late_use({pointer, 1}, false);
     }
@@ -181,7 +181,8 @@ void TensorTracker::note_late_use(Span range, bool is_exact) {
   if (!is_exact && !state_.table.knows_tensors_at(*region, range.address)) return;
   const Span rest{range.address, region->span.end() - range.address};
   range.bytes = std::min(range.bytes, rest.bytes);
-  freed_.for_each_in(range, [](auto& freed) { freed.value = Grace::from_now(); });
+  freed_.for_each_in(range,
+                     [&](const auto& freed) { freed_.assign(freed.span, Grace::from_now()); });
   for (Span gap; (gap = state_.table.tensors.first_gap_in(range)).bytes != 0;) {
     if (!is_exact) gap = state_.table.tensors.first_gap_in(rest);
     add(gap, ReportKind::allocated);

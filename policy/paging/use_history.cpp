@@ -36,7 +36,10 @@ bool UseHistory::record(std::uint64_t kernel, std::span<const PageId> pages, dou
       open_.splice(open_.end(), open_, *open);
     } else {
       const Bytes bytes = residency.pages[id].bytes;
-      open = open_.insert(open_.end(), {id, bytes});
+      if (spare_.empty()) spare_.emplace_back();
+      open = spare_.begin();
+      **open = {id, bytes};
+      open_.splice(open_.end(), spare_, *open);
       open_bytes_ += bytes;
       visited_bytes_ += bytes;
       visited_.push_back(id);
@@ -62,7 +65,7 @@ bool UseHistory::record(std::uint64_t kernel, std::span<const PageId> pages, dou
 void UseHistory::end_visit(Page& page) {
   if (const auto entry = std::exchange(page.open, std::nullopt)) {
     open_bytes_ -= (*entry)->bytes;
-    open_.erase(*entry);
+    spare_.splice(spare_.begin(), open_, *entry);
   }
 }
 
@@ -117,7 +120,12 @@ void UseHistory::follow(const Page& key, std::uint32_t kernel) {
       ++cursor.unmatched_steps;
     }
   }
-  std::ranges::stable_sort(cursors_, {}, &Cursor::misses);
+  // std::stable_sort would take heap memory, in nearly every launch.
+  for (auto next = cursors_.begin(); next != cursors_.end(); ++next) {
+    const auto place =
+        std::ranges::upper_bound(cursors_.begin(), next, next->misses, {}, &Cursor::misses);
+    std::rotate(place, next, std::next(next));
+  }
   if (cursors_.empty() || cursors_.front().unmatched_steps != 0)
     start_cursors(key, kernel, cursors_.empty() ? 0 : cursors_.front().misses);
   // Until a kernel has come round once, there was no better place for the cursor to be.

@@ -102,7 +102,8 @@ class UseHistory {
   void start_cursors(const Page& page, std::uint32_t kernel, double misses);
 
   PerPage<Page> pages_;
-  std::list<Open> open_;  // by their last use
+  std::list<Open> open_;   // by their last use
+  std::list<Open> spare_;  // nodes for that, so that a visit takes no heap memory
   Bytes open_bytes_ = 0;
   Bytes visited_bytes_ = 0;      // of all visits so far
   std::vector<Cursor> cursors_;  // the best first

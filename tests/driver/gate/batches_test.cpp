@@ -6,6 +6,7 @@
 #include "tests/driver/harness/known_code.hpp"
 #include "tests/driver/harness/simulator.hpp"
 #include "tests/driver/harness/sweep.hpp"
+#include "tests/driver/harness/torch_cache.hpp"
 
 namespace {
 
@@ -19,6 +20,15 @@ std::uint64_t heap_allocations_during(const std::function<void()>& work) {
   restart(library->l_addr, reinterpret_cast<std::uintptr_t>(library->l_ld));
   work();
   return restart(0, 0);
+}
+
+Child counting_heap(const Child& child) {
+  return child.with(
+      {{"LD_PRELOAD", built("libspillway.so") + ":" + built("tests/libheap_counter.so")}});
+}
+
+void saw_every_launch(const Outcome& outcome) {
+  CHECK(outcome.all("code").back().numbers.at("launches") >= 8000);
 }
 
 }  // namespace
@@ -47,11 +57,35 @@ PROGRAM(launch_short_kernels) {
 TEST_CASE("a short launch while paging takes no event and no heap memory of its own",
           "[sim][plain]") {
   const Child child = tight(launch_short_kernels, GENERATE("libtorch_cuda.so", "libother.so"));
-  check(child.with(
-            {{"LD_PRELOAD", built("libspillway.so") + ":" + built("tests/libheap_counter.so")}}),
-        [](const Outcome& outcome) {
-          CHECK(outcome.all("code").back().numbers.at("launches") > 8000);
-        });
+  check(counting_heap(child), saw_every_launch);
+}
+
+// The temporaries go round enough pages for each launch to begin a visit to one.
+PROGRAM(launch_on_temporaries) {
+  constexpr std::uint64_t kLaunches = 4000;
+  constexpr std::uint64_t kTensorBytes = 512;
+  const Gpu gpu = CodeHolder().load(Gpu());
+  const Sweep sweep;
+  TorchCache cache;
+  CUstream stream = new_stream();
+  std::array<CUdeviceptr, 4> segments{};
+  for (CUdeviceptr& segment : segments) segment = cache.allocate(2 * kMiB);
+  for (const CUdeviceptr segment : segments)
+    cache.free(segment + kTensorBytes, 2 * kMiB - kTensorBytes);
+  const auto launch_all = [&] {
+    for (std::uint64_t i = 1; i <= kLaunches; ++i) {
+      const CUdeviceptr block = segments[i % segments.size()] + (1 + i % 61) * kTensorBytes;
+      gpu.launch("fill_words", stream, cache.allocate(block, kTensorBytes), std::uint64_t{1}, 0U);
+      cache.free(block, kTensorBytes);
+      if (i % 500 == 0) MUST(cuStreamSynchronize(stream));
+    }
+  };
+  EXPECT(heap_allocations_during(launch_all) > 0);
+  EXPECT_AT_MOST(heap_allocations_during(launch_all), kLaunches / 4);
+}
+
+TEST_CASE("a tensor that comes and goes while paging takes no heap memory", "[sim][plain]") {
+  check(counting_heap(tight(launch_on_temporaries)), saw_every_launch);
 }
 
 PROGRAM(sweep_beside_open_batch) {
