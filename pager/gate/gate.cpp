@@ -156,8 +156,8 @@ CUresult Gate::show_as_device_memory(Lock& lock, Ticket& ticket) {
   pins.pages.clear();
   for (const PageId id : pages) {
     const PageState& page = residency.pages[id];
-    const bool can_show = scheduler_.follows_work() && page.tier == Tier::host &&
-                          residency.can_move(page) && state_.table[id].addresses.size() == 1;
+    const bool can_show =
+        scheduler_.follows_work() && page.tier == Tier::host && residency.can_move(page);
     (can_show ? ticket.shown : pins.pages).push_back(id);
   }
   residency.pin(pins);

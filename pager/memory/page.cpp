@@ -45,7 +45,7 @@ bool Page::unmap_for_good(const AddressSpace& space) {
 }
 
 void Page::drop_address(const AddressSpace& space, DeviceAddress address) {
-  if (!scratch.empty() && scratch.front().address == address) unmap_for_good(space);
+  if (std::ranges::count(scratch, address, &Span::address) != 0) unmap_for_good(space);
   if (is_mapped_at(address)) {
     space.unmap_for_good({address, bytes});
     --mapped_addresses;

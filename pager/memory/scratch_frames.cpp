@@ -27,20 +27,26 @@ CUresult ScratchFrames::frame_of(Bytes bytes, CUmemGenericAllocationHandle& hand
 
 CUresult ScratchFrames::map(AddressSpace& space, Page& page) {
   SPILLWAY_TRY(page.unmap(space));
+  for (const DeviceAddress address : page.addresses) {
+    if (const CUresult failure = map_at(space, page, address)) {
+      page.unmap_for_good(space);
+      return failure;
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult ScratchFrames::map_at(AddressSpace& space, Page& page, DeviceAddress address) {
   const Bytes largest = std::min(kLargestScratchFrame, page_bytes_ / 2);
   for (Bytes done = 0; done < page.bytes;) {
-    Span piece{page.address() + done, kGranule};
+    Span piece{address + done, kGranule};
     while (piece.bytes * kRatioOfScratchSizes <= std::min(largest, page.bytes - done)) {
       piece.bytes *= kRatioOfScratchSizes;
     }
     page.scratch.reserve(page.scratch.size() + 1);
     CUmemGenericAllocationHandle handle = 0;
-    CUresult result = frame_of(piece.bytes, handle);
-    if (result == CUDA_SUCCESS) result = space.map(piece, handle);
-    if (result != CUDA_SUCCESS) {
-      page.unmap_for_good(space);
-      return result;
-    }
+    SPILLWAY_TRY(frame_of(piece.bytes, handle));
+    SPILLWAY_TRY(space.map(piece, handle));
     page.scratch.push_back(piece);
     done += piece.bytes;
   }

@@ -14,10 +14,11 @@ class ScratchFrames {
   ScratchFrames(const Driver& driver, CUdevice device, Bytes page_bytes)
       : driver_(driver), device_(device), page_bytes_(page_bytes) {}
 
-  // Maps all of an unmapped page that has one address, or none of it.
+  // Maps all of a page at each of its addresses, or none of it.
   CUresult map(AddressSpace& space, Page& page);
 
  private:
+  CUresult map_at(AddressSpace& space, Page& page, DeviceAddress address);
   CUresult frame_of(Bytes bytes, CUmemGenericAllocationHandle& handle);
 
   const Driver& driver_;

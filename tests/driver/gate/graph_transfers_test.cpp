@@ -56,6 +56,16 @@ void instantiate_for_device_launch(const Array& array) {
   MUST(cuGraphInstantiateWithFlags(&executable, graph, CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH));
 }
 
+// Like pressure(). Each array is at the second address of its frame.
+Arrays mapped_twice(const Gpu& gpu, CUstream stream) {
+  Arrays arrays;
+  for (std::uint64_t bytes = 0; bytes < 2 * kTightBudget; bytes += kFrameBytes) {
+    const Mapping first(new_frame(Tier::device), kFrameBytes);
+    arrays.each.emplace_back(gpu, kTouchedBytes, stream, Mapping(first.frame, kFrameBytes).address);
+  }
+  return arrays;
+}
+
 }  // namespace
 
 // Half of the arrays start on the host, so some of these changes cross from one kind of frame to
@@ -63,7 +73,8 @@ void instantiate_for_device_launch(const Array& array) {
 PROGRAM(point_a_copy_at_every_array) {
   const Gpu gpu;
   CUstream stream = new_stream();
-  Arrays arrays = pressure(gpu, stream);
+  Arrays arrays = argument.find("twice") != std::string::npos ? mapped_twice(gpu, stream)
+                                                              : pressure(gpu, stream);
   Array& to = arrays.each.front();
   if (argument.ends_with("whole")) instantiate_for_device_launch(to);
   const auto copying = [&](const Array& from) {
@@ -111,7 +122,8 @@ PROGRAM(point_a_copy_at_every_array) {
 }
 
 TEST_CASE("graphs: a copy node can be pointed at any page") {
-  const std::string way = GENERATE("node", "node, whole", "child, whole", "captured, whole");
+  const std::string way = GENERATE("node", "node, whole", "child, whole", "captured, whole",
+                                   "node, mapped twice, whole", "captured, mapped twice, whole");
   check(bare(point_a_copy_at_every_array, way));
   for (const char* policy : {"first-fit", "learned"})
     check(tight(point_a_copy_at_every_array, way).with({{"SPILLWAY_POLICY", policy}}));
