@@ -1,4 +1,6 @@
 // The sizes that a program is told, and what happens at each limit.
+#include <thread>
+
 #include "tests/driver/harness/files.hpp"
 #include "tests/driver/harness/gpu.hpp"
 #include "tests/driver/harness/setups.hpp"
@@ -84,12 +86,20 @@ TEST_CASE("past SPILLWAY_HOST comes out-of-memory with one message and old data 
 PROGRAM(reallocate_at_the_limit) {
   const Gpu gpu;
   Arrays arrays = allocate_all(gpu);
-  for (Array& array : arrays.each) {
-    arrays.step(1);
-    MUST(cuMemFree(array.address));
-    array = Array(gpu, 4 * kMiB);
+  CUdeviceptr last = arrays.each.back().address;
+  arrays.each.pop_back();
+  std::atomic<bool> is_paging = true;
+  const std::jthread paging([&] {
+    gpu.make_current();
+    arrays.step(3);
+    arrays.verify();
+    is_paging = false;
+  });
+  while (is_paging) {
+    MUST(cuMemFree(last));
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));  // for moves to take the room
+    last = device_memory(4 * kMiB);
   }
-  arrays.verify();
 }
 
 TEST_CASE("what was freed at the limit can be allocated again while pages move", "[threads]") {
