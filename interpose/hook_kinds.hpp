@@ -121,25 +121,34 @@ struct LaunchesKernel : WhenActive<LaunchesKernel<Describe>> {
   }
 };
 
+// Whether a graph call has the gate show host pages as device memory. That waits for the work in
+// flight. An executable that can be cut is spared it, since its steps can take a refused change.
+enum class ShowsPages : std::uint8_t { never, always, if_executable_runs_whole };
+
 // The driver checks the addresses in a graph's copies and memsets, so they have to be mapped. The
 // argument at `Index` holds or describes them.
-template <std::size_t Index, bool IsOneNode = false>
-struct BuildsGraph : WhenActive<BuildsGraph<Index, IsOneNode>> {
+template <std::size_t Index, ShowsPages Shows = ShowsPages::never>
+struct BuildsGraph : WhenActive<BuildsGraph<Index, Shows>> {
   static CUresult run(Process& process, auto real, auto... arguments) {
     for (const auto& pager : process.pagers()) pager->prepare_for_graph();
     return process.with_room(0, [&] {
       const Bypassing bypassing(process.services.bypass);
       describe::Call call(process, !bypassing);
       call.work.runs = false;
-      call.work.sets_node = IsOneNode;
-      graphs::describe_part(call, std::get<Index>(std::tuple(arguments...)));
+      const std::tuple all(arguments...);
+      if constexpr (Shows == ShowsPages::if_executable_runs_whole) {
+        call.work.sets_node = call.watched && graphs::has_to_run_whole(process, std::get<0>(all));
+      } else {
+        call.work.sets_node = Shows == ShowsPages::always;
+      }
+      graphs::describe_part(call, std::get<Index>(all));
       return pass_gate(call, real, arguments...);
     });
   }
 };
 
 template <std::size_t Index>
-using SetsNode = BuildsGraph<Index, true>;
+using SetsNode = BuildsGraph<Index, ShowsPages::always>;
 
 struct InstantiatesGraph : WhenActive<InstantiatesGraph> {
   static CUresult run(Process& process, auto real, CUgraphExec* executable, CUgraph graph,
@@ -163,16 +172,7 @@ struct ChangesGraph : WhenActive<ChangesGraph<Kind>> {
   }
 };
 
-// Showing pages as device memory waits for the work in flight. A graph that can be cut is spared
-// that, since its steps can take a change that the driver refuses.
-struct ChangesTransfer : WhenActive<ChangesTransfer> {
-  static CUresult run(Process& process, auto real, CUgraphExec executable, auto... rest) {
-    for (const auto& pager : process.pagers()) pager->prepare_for_graph();
-    return process.services.bypass.watchers != 0 && graphs::has_to_run_whole(process, executable)
-               ? ChangesGraph<SetsNode<2>>::run(process, real, executable, rest...)
-               : ChangesGraph<BuildsGraph<2>>::run(process, real, executable, rest...);
-  }
-};
+using ChangesTransfer = ChangesGraph<BuildsGraph<2, ShowsPages::if_executable_runs_whole>>;
 
 struct BeginsCapture : WhenActive<BeginsCapture> {
   static CUresult run(Process& process, auto real, CUstream stream, auto... rest) {
