@@ -193,16 +193,11 @@ void TensorTracker::note_late_use(Span range, bool is_exact) {
 }
 
 void TensorTracker::add_to_demand(std::vector<PageId>& demand) const {
-  // More than this would push out what the work really uses. A page that leads to a scratch frame
-  // has to wait until it can move in any case.
-  Bytes left = state_.residency.budget / 2;
-  for (const PageId id : new_) {
-    const PageState& page = state_.residency.pages[id];
-    if (!page.droppable || is_vacant(id) || std::ranges::count(demand, id) != 0) continue;
-    if (page.bytes > left && !state_.table.is_on_scratch(id)) continue;
-    left = minus_or_zero(left, page.bytes);
-    demand.push_back(id);
-  }
+  const Residency& residency = state_.residency;
+  // The launch has to wait in any case until a page that leads to a scratch frame can move.
+  residency.add_new_pages(
+      new_, demand, [&](PageId id) { return residency.pages[id].droppable && !is_vacant(id); },
+      [&](PageId id) { return state_.table.is_on_scratch(id); });
 }
 
 void TensorTracker::revive_new(Pins& pins) {

@@ -177,6 +177,19 @@ struct Residency {
            static_cast<double>(std::max<Bytes>(total, 1));
   }
 
+  // Adds the wanted pages of new tensors to a launch's demand. More than half the budget would push
+  // out what the launch really uses, so beyond that it takes only those that cannot wait.
+  void add_new_pages(std::span<const PageId> fresh, std::vector<PageId>& demand, auto is_wanted,
+                     auto cannot_wait) const {
+    Bytes left = budget / 2;
+    for (const PageId id : fresh) {
+      if (!is_wanted(id) || std::ranges::count(demand, id) != 0) continue;
+      if (pages[id].bytes > left && !cannot_wait(id)) continue;
+      left = minus_or_zero(left, pages[id].bytes);
+      demand.push_back(id);
+    }
+  }
+
   void charge(Tier tier, Bytes bytes) { bytes_on(tier) += bytes; }
   void refund(Tier tier, Bytes bytes) { bytes_on(tier) -= bytes; }
 

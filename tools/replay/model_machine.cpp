@@ -109,17 +109,6 @@ void ModelMachine::expect_use(PageId id) {
   if (residency_.pages[id].dead && std::ranges::count(expected_, id) == 0) expected_.push_back(id);
 }
 
-// As TensorTracker::add_to_demand does.
-void ModelMachine::add_expected(std::vector<PageId>& demand) const {
-  Bytes left = residency_.budget / 2;
-  for (const PageId id : expected_) {
-    const Bytes bytes = residency_.pages[id].bytes;
-    if (bytes > left || std::ranges::count(demand, id) != 0) continue;
-    left -= bytes;
-    demand.push_back(id);
-  }
-}
-
 void ModelMachine::think(double seconds) {
   if (std::exchange(has_spilled_, false) && paging_) plan();
   pass_time(now_ + seconds);
@@ -135,7 +124,9 @@ void ModelMachine::submit(Launch launch) {
     windows_.describe(use);
     policy_->used(use, residency_, advice);
     windows_.launched(use, launch.seconds, residency_);
-    add_expected(advice.move);
+    residency_.add_new_pages(
+        expected_, advice.move, [](PageId /*id*/) { return true; },
+        [](PageId /*id*/) { return false; });
     await(advice.move);
   }
   for (const PageId id : std::exchange(expected_, {})) set_dead(id, false);

@@ -64,7 +64,6 @@ class ModelMachine {
     bool was_copied_in = false;  // so its fingerprints will show whether it has changed
   };
 
-  void add_expected(std::vector<PageId>& demand) const;
   void await(const std::vector<PageId>& pages);
   void make_usable(PageId id);
   void run(const Launch& launch, const Advice& advice, Pins pins);
