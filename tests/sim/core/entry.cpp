@@ -1,10 +1,10 @@
 #include "tests/sim/core/entry.hpp"
 
 #include <pthread.h>
-#include <thread>
 
 #include <atomic>
 #include <cstdio>
+#include <thread>
 
 #include "tests/sim/core/context.hpp"
 #include "tests/sim/core/identity.hpp"
