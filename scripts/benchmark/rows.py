@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from .card import BenchError
-from .catalog import GIB, Plan, Workload, plan_for_card
+from .catalog import GIB, PYTORCH_ALLOCATORS, Plan, Workload, plan_for_card, with_allocator
 
 Settings = tuple[tuple[str, str], ...]
 
@@ -13,7 +13,7 @@ Settings = tuple[tuple[str, str], ...]
 @dataclass(frozen=True)
 class Request:
     name: str  # of a workload, or of one of its rows
-    settings: Settings = ()  # Spillway's, by key
+    settings: Settings = ()  # Spillway's, and PyTorch's allocator, by key
 
 
 def parse_budget(text: str) -> int:
@@ -35,6 +35,8 @@ def parse_request(text: str, names: Sequence[str]) -> Request:
         settings[key.lower().removeprefix("spillway_")] = value
     if "log" in settings:
         raise BenchError(f"{text} cannot set the log; keep the logs with --logs")
+    if settings.get("allocator", "native") not in PYTORCH_ALLOCATORS:
+        raise BenchError(f"the allocator in {text} is not one of {', '.join(PYTORCH_ALLOCATORS)}")
     if settings.get("vram", "auto") != "auto":
         parse_budget(settings["vram"])
     return Request(name, tuple(sorted(settings.items())))
@@ -45,6 +47,8 @@ def with_settings(plan: Plan, settings: Settings) -> Plan:
     vram = others.pop("vram", None)
     if vram not in (None, "auto"):
         plan = replace(plan, budget_bytes=parse_budget(vram or ""))
+    if allocator := others.get("allocator"):
+        plan = replace(plan, workload=with_allocator(plan.workload, allocator))
     return replace(plan, settings=others, has_budget=vram != "auto")
 
 

@@ -196,7 +196,8 @@ class Runner:
         if mode.name == "disk":
             variables["SPILLWAY_HOST"] = variables["SPILLWAY_VRAM"]
             variables["SPILLWAY_DISK"] = str(self.disk_folder)
-        settings = plan.settings if mode.preloaded else {}
+        settings = dict(plan.settings) if mode.preloaded else {}
+        settings.pop("allocator", None)  # the workload's environment has it
         paths = [str(WORKLOAD_FOLDER), variables.get("PYTHONPATH")]
         return {
             # XLA chooses kernels by timing them, so two runs agree only if they share its cache.

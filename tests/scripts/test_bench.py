@@ -120,6 +120,13 @@ class BenchTest(FakeBench):
             seen = [run["results"]["fake-small"]["allocator"] for run in self.report["runs"]]
             self.assertEqual(seen, [expected] * 2)
 
+    def test_a_row_with_another_allocator_has_its_own_resident_run(self):
+        workload = replace(FAKE, modules=("torch",))
+        self.bench(rows=("fake-small", "fake-small:allocator=async"), workload=workload)
+        seen = [run["results"]["fake-small"]["allocator"] for run in self.report["runs"]]
+        self.assertEqual(seen, [None] * 2 + ["backend:cudaMallocAsync"] * 2)
+        self.assertEqual(self.bench(rows=("fake-small:allocator=best",)), 2)
+
     def test_the_tiers_are_held_to_their_targets(self):
         workload = replace(FAKE, tier_modes=("compress", "disk"), compressible_rows=("fake-large",))
         with mock.patch("benchmark.disk.read_rate", return_value=1):
