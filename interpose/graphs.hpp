@@ -19,6 +19,8 @@ struct Change {
   Process& process;
   CUgraphExec executable;
   CUresult answer;
+  const std::function<CUresult()>& repeat;  // the driver's call
+  CUgraphNode* culprit = nullptr;           // where an update of the whole graph names it
 };
 
 // Each takes the call's other arguments, and returns what the program is to get.

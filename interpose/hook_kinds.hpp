@@ -168,7 +168,8 @@ struct ChangesGraph : WhenActive<ChangesGraph<Kind>> {
       graphs::await_cut_launches(process, executable);
     }
     const CUresult answer = Kind::run(process, real, executable, rest...);
-    return graphs::follow({process, executable, answer}, rest...);
+    const auto repeat = [&] { return real(executable, rest...); };
+    return graphs::follow({process, executable, answer, std::cref(repeat)}, rest...);
   }
 };
 

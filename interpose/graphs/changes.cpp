@@ -1,15 +1,15 @@
 // Keeps an executable's steps equal to what the program has made of it.
 //
-// The driver refuses to point a copy or memset node at another kind of memory, and to it a page is
+// The driver refuses to point a copy node at another kind of memory, and to it a page is
 // host or device memory as it happens to lie. To the program all pages are device memory. So such a
 // change is made to the steps alone, and the graph is cut until the driver accepts a later one.
-// ChangesTransfer deals with a graph that cannot be cut.
+// For a graph that cannot be cut, see ChangesTransfer and refused_copies.cpp.
 #include <algorithm>
 #include <bit>
 #include <cstring>
 
 #include "interpose/adapters/operands.hpp"
-#include "interpose/graphs.hpp"
+#include "interpose/graphs/refused_copies.hpp"
 #include "pager/process/graph_reader.hpp"
 
 namespace spillway::graphs {
@@ -34,35 +34,37 @@ class Locked {
   std::unique_lock<std::mutex> lock_;
 };
 
-bool overruns(Process& process, const GraphStep& step) {
-  describe::Call call(process, false);
-  describe_part(call, step);
-  return call.overruns;
-}
-
 // Whether only the places of pages can have made the driver refuse to replace `old` with `fresh`.
-bool is_refused_for_paging(Process& process, std::span<const GraphStep> old,
-                           std::span<const GraphStep> fresh) {
+bool is_refused_for_paging(std::span<const GraphStep> old, std::span<const GraphStep> fresh) {
   bool any_paged = false;
   for (std::size_t i = 0; i < old.size(); ++i) {
-    if (old[i].action.index() != fresh[i].action.index() || old[i].devices != fresh[i].devices ||
-        fresh[i].obstacle != WhyWhole::no || overruns(process, fresh[i])) {
+    if (old[i].action.index() != fresh[i].action.index() || old[i].devices != fresh[i].devices)
       return false;
-    }
-    any_paged = any_paged || old[i].transfers_paged_memory() || fresh[i].transfers_paged_memory();
+    any_paged = any_paged || (old[i].linear_copy() && fresh[i].linear_copy() &&
+                              !(old[i].addresses.empty() && fresh[i].addresses.empty()));
   }
   return any_paged;
 }
 
+bool can_be_cut_after(const Process& process, const ExecutableGraph& graph,
+                      std::span<const GraphStep> fresh, bool is_whole_graph) {
+  const auto has_obstacle = [](const GraphStep& step) { return step.obstacle != WhyWhole::no; };
+  return (is_whole_graph || !graph.missed_update) && !graph.missed_for_good &&
+         why_never_cut(process, graph) == WhyWhole::no && can_be_cut(graph.steps.obstacle()) &&
+         std::ranges::none_of(fresh, has_obstacle);
+}
+
 CUresult replace(const Change& change, ExecutableGraph& graph, std::span<GraphStep> old,
                  std::span<GraphStep> fresh, bool is_whole_graph) {
-  const bool is_refused = change.answer != CUDA_SUCCESS;
-  if (is_refused &&
-      ((graph.missed_update && !is_whole_graph) || graph.missed_for_good ||
-       why_never_cut(change.process, graph) != WhyWhole::no ||
-       !can_be_cut(graph.steps.obstacle()) || !is_refused_for_paging(change.process, old, fresh)))
-    return change.answer;
+  bool is_refused = change.answer != CUDA_SUCCESS;
+  if (is_refused && !is_refused_for_paging(old, fresh)) return change.answer;
+  if (is_refused && !can_be_cut_after(change.process, graph, fresh, is_whole_graph)) {
+    SPILLWAY_TRY(is_whole_graph ? insist_on_update(change, fresh)
+                                : insist_on_node(change, graph, old, fresh));
+    is_refused = false;
+  }
   for (std::size_t i = 0; i < old.size(); ++i) {
+    fresh[i].node = old[i].node;
     fresh[i].is_enabled = old[i].is_enabled;
     fresh[i].is_missing_from_driver = is_refused;
     old[i] = std::move(fresh[i]);
@@ -89,6 +91,10 @@ CUresult replace_step(const Change& change, CUgraphNode node, auto make) {
   const auto old = graph->steps.of(node);
   if (!old || old->size() != 1) return miss(change, *graph);
   GraphStep fresh = make(old->front());
+  if (change.answer != CUDA_SUCCESS && !(is_refused_for_paging(*old, {&fresh, 1}) &&
+                                         is_sound(change.process, fresh, graph->context))) {
+    return change.answer;
+  }
   return replace(change, *graph, *old, {&fresh, 1}, false);
 }
 
@@ -109,11 +115,10 @@ CUresult follow_graph(const Change& change, ExecutableGraph& graph, CUgraphNode 
   return old ? replace(change, graph, *old, fresh.in_order, node == nullptr) : miss(change, graph);
 }
 
-bool may_hold_transfer(const Driver& driver, CUgraphNode node) {
+bool may_hold_copy(const Driver& driver, CUgraphNode node) {
   CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
   if (node != nullptr) driver.graph_node_get_type(node, &type);
-  return type == CU_GRAPH_NODE_TYPE_MEMCPY || type == CU_GRAPH_NODE_TYPE_MEMSET ||
-         type == CU_GRAPH_NODE_TYPE_GRAPH;
+  return type == CU_GRAPH_NODE_TYPE_MEMCPY || type == CU_GRAPH_NODE_TYPE_GRAPH;
 }
 
 }  // namespace
@@ -159,10 +164,15 @@ CUresult follow(const Change& change, CUgraph graph, CUgraphNode* culprit,
   if (!own) return change.answer;
   if (change.answer != CUDA_SUCCESS) {
     if (change.answer != CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE || culprit == nullptr ||
-        outcome == nullptr || !may_hold_transfer(process.driver, *culprit)) {
+        outcome == nullptr || !may_hold_copy(process.driver, *culprit)) {
       return change.answer;
     }
-    SPILLWAY_TRY(follow_graph(change, *own, nullptr, graph));
+    const auto as_refused = std::pair(*culprit, *outcome);
+    Change update = change;
+    update.culprit = culprit;
+    const CUresult result = follow_graph(update, *own, nullptr, graph);
+    std::tie(*culprit, *outcome) = as_refused;
+    SPILLWAY_TRY(result);
     *culprit = nullptr;
     *outcome = CU_GRAPH_EXEC_UPDATE_SUCCESS;
     return CUDA_SUCCESS;

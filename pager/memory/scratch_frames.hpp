@@ -16,10 +16,10 @@ class ScratchFrames {
 
   // Maps all of a page at each of its addresses, or none of it.
   CUresult map(AddressSpace& space, Page& page);
+  CUresult frame_of(Bytes bytes, CUmemGenericAllocationHandle& handle);
 
  private:
   CUresult map_at(AddressSpace& space, Page& page, DeviceAddress address);
-  CUresult frame_of(Bytes bytes, CUmemGenericAllocationHandle& handle);
 
   const Driver& driver_;
   const CUdevice device_;

@@ -21,17 +21,6 @@ std::uint64_t hash_of(const KernelStep& step) {
   return hash_combine(hash, reinterpret_cast<std::uintptr_t>(step.function));
 }
 
-// Empty for pageable memory, which the driver does not know.
-std::optional<CUdevice> device_holding(const Process& process, DeviceAddress address) {
-  if (const Pager* pager = process.owner_of(address)) return pager->card().device;
-  const auto get = process.driver.pointer_get_attribute;
-  unsigned type = 0;
-  if (get(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) != CUDA_SUCCESS) return std::nullopt;
-  CUdevice device = GraphStep::kHost;
-  if (type != CU_MEMORYTYPE_HOST) get(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
-  return device;
-}
-
 // Notes the address if it is paged.
 std::optional<CUdevice> add_operand(const Process& process, GraphStep& step, DeviceAddress at) {
   if (process.owner_of(at) != nullptr) step.addresses.push_back(at);
@@ -116,7 +105,7 @@ class StepReader {
         driver_.graph_child_graph_node_get_graph(node, &child) == CUDA_SUCCESS) {
       part.topology = add_graph(child);
     } else if (type != CU_GRAPH_NODE_TYPE_EMPTY) {
-      steps_.in_order.push_back(read_step(node, type));
+      steps_.in_order.emplace_back(read_step(node, type)).node = node;
     }
     part.count = steps_.in_order.size() - part.first;
     steps_.parts[node] = part;
@@ -214,6 +203,16 @@ std::vector<CUgraphNode> nodes_of(const Driver& driver, CUgraph graph) {
   std::vector<CUgraphNode> nodes(count);
   if (count != 0 && driver.graph_get_nodes(graph, nodes.data(), &count) != CUDA_SUCCESS) return {};
   return nodes;
+}
+
+std::optional<CUdevice> device_holding(const Process& process, DeviceAddress address) {
+  if (const Pager* pager = process.owner_of(address)) return pager->card().device;
+  const auto get = process.driver.pointer_get_attribute;
+  unsigned type = 0;
+  if (get(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) != CUDA_SUCCESS) return std::nullopt;
+  CUdevice device = GraphStep::kHost;
+  if (type != CU_MEMORYTYPE_HOST) get(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
+  return device;
 }
 
 GraphSteps read_steps(Process& process, CUgraph graph, CUcontext context) {

@@ -7,6 +7,10 @@ namespace spillway::graphs {
 
 std::vector<CUgraphNode> nodes_of(const Driver& driver, CUgraph graph);
 
+// Where the program takes the memory to be. Empty for pageable memory, which the driver does not
+// know.
+std::optional<CUdevice> device_holding(const Process& process, DeviceAddress address);
+
 // `context` is the one that the steps will run in.
 GraphSteps read_steps(Process& process, CUgraph graph, CUcontext context);
 

@@ -6,6 +6,7 @@
 
 #include "pager/alloc/pools.hpp"
 #include "pager/alloc/reservations.hpp"
+#include "pager/memory/stand_in.hpp"
 
 namespace spillway {
 
@@ -70,6 +71,9 @@ class Pager {
   // Comes before a graph is captured, made or changed. It may use any tensor that exists now, for
   // as long as it likes.
   void prepare_for_graph();
+  std::unique_ptr<StandIn> make_stand_in() {
+    return std::make_unique<StandIn>(state_.space, state_.frames, state_.scratch);
+  }
   // Forgets all tensors, and takes all memory to be live from now on.
   void stop_tracking_tensors();
 

@@ -34,6 +34,12 @@ std::optional<LinearCopy> LinearCopy::of(const CUDA_MEMCPY3D& copy) {
                     copy.WidthInBytes};
 }
 
+std::optional<LinearCopy> GraphStep::linear_copy() const {
+  if (const auto* linear = std::get_if<LinearCopy>(&action)) return *linear;
+  const auto* copy = std::get_if<CUDA_MEMCPY3D>(&action);
+  return copy != nullptr ? LinearCopy::of(*copy) : std::nullopt;
+}
+
 std::optional<std::span<GraphStep>> GraphSteps::of(CUgraphNode node) {
   const auto found = parts.find(node);
   if (found == parts.end()) return std::nullopt;

@@ -69,10 +69,12 @@ struct GraphStep {
   bool may_wait = false;                 // for a step of another branch, as a collective does
   // For a transfer of one row: where the program takes its destination and source to be.
   std::optional<std::array<CUdevice, 2>> devices;
+  CUgraphNode node = nullptr;  // that it was read from, or that the executable was made from
   bool is_enabled = true;
   bool is_missing_from_driver = false;  // which refused the change that led to it
 
-  [[nodiscard]] bool transfers_paged_memory() const { return devices && !addresses.empty(); }
+  // Also if it touches pageable memory.
+  [[nodiscard]] std::optional<LinearCopy> linear_copy() const;
 };
 
 struct GraphSteps {

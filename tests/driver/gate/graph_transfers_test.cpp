@@ -99,7 +99,7 @@ PROGRAM(point_a_copy_at_every_array) {
     CUgraphExecUpdateResultInfo outcome{};
     if (argument.starts_with("node")) {
       MUST(cuGraphExecMemcpyNodeSetParams(executable, original.last, &copy, gpu.context()));
-      copy.WidthInBytes += 4 * kMiB;
+      copy.WidthInBytes += 1024 * kMiB;
       EXPECT_EQUAL(cuGraphExecMemcpyNodeSetParams(executable, original.last, &copy, gpu.context()),
                    CUDA_ERROR_INVALID_VALUE);
     } else if (argument.starts_with("child")) {
@@ -122,8 +122,9 @@ PROGRAM(point_a_copy_at_every_array) {
 }
 
 TEST_CASE("graphs: a copy node can be pointed at any page") {
-  const std::string way = GENERATE("node", "node, whole", "child, whole", "captured, whole",
-                                   "node, mapped twice, whole", "captured, mapped twice, whole");
+  const std::string way =
+      GENERATE("node", "node, whole", "child, whole", "captured, whole", "node, mapped twice",
+               "node, mapped twice, whole", "captured, mapped twice, whole");
   check(bare(point_a_copy_at_every_array, way));
   for (const char* policy : {"first-fit", "learned"})
     check(tight(point_a_copy_at_every_array, way).with({{"SPILLWAY_POLICY", policy}}));
@@ -135,6 +136,26 @@ TEST_CASE("graphs: a capture waits until the work before the first spill is foll
   check(child.with({{"SPILLWAY_POLICY", "first-fit"}}));
 }
 
+namespace {
+
+// Two copies into `to`: all of `from`, and its first word again.
+Chain copying_twice(const Gpu& gpu, const Array& to, const Array& from) {
+  Chain chain;
+  auto copy = copy_between(to, from);
+  chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
+  copy.WidthInBytes = sizeof(std::uint32_t);
+  chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
+  return chain;
+}
+
+Chain parent_of(const Chain& child) {
+  Chain parent;
+  parent.add(cuGraphAddChildGraphNode, child.graph);
+  return parent;
+}
+
+}  // namespace
+
 // No page can be shown as device memory while work that may reach it waits for the program.
 PROGRAM(update_behind_a_callback) {
   const Gpu gpu;
@@ -142,19 +163,35 @@ PROGRAM(update_behind_a_callback) {
   Arrays arrays = pressure(gpu, stream);
   Array& to = arrays.each.front();
   MUST(cuStreamSynchronize(stream));
-  const auto copying = [&](const Array& from) {
-    const auto copy = copy_between(to, from);
-    Chain chain;
-    chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
-    return chain.graph;
+  if (argument.ends_with("whole")) instantiate_for_device_launch(to);
+  const auto graph_for = [&](const Array& from) {
+    if (argument.starts_with("node")) {
+      Chain chain;
+      const auto copy = copy_between(to, from);
+      chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
+      return chain;
+    }
+    const Chain copies = copying_twice(gpu, to, from);
+    return argument.starts_with("graph") ? copies : parent_of(copies);
   };
-  CUgraphExec executable = instantiated(copying(arrays.each[1]));
+  const Chain original = graph_for(arrays.each[1]);
+  CUgraphExec executable = instantiated(original.graph);
+  if (!argument.starts_with("node") && !argument.starts_with("child"))
+    MUST(cuGraphDestroy(original.graph));
   HeldCallback callback(stream);
   to.step(1, stream);
   for (const Array& from : std::span(arrays.each).subspan(1)) {
-    CUgraphExecUpdateResultInfo outcome{};
-    MUST(cuGraphExecUpdate(executable, copying(from), &outcome));
-    EXPECT_EQUAL(outcome.result, CU_GRAPH_EXEC_UPDATE_SUCCESS);
+    if (argument.starts_with("node")) {
+      const auto copy = copy_between(to, from);
+      MUST(cuGraphExecMemcpyNodeSetParams(executable, original.last, &copy, gpu.context()));
+    } else if (argument.starts_with("child")) {
+      MUST(cuGraphExecChildGraphNodeSetParams(executable, original.last,
+                                              copying_twice(gpu, to, from).graph));
+    } else {
+      CUgraphExecUpdateResultInfo outcome{};
+      MUST(cuGraphExecUpdate(executable, graph_for(from).graph, &outcome));
+      EXPECT_EQUAL(outcome.result, CU_GRAPH_EXEC_UPDATE_SUCCESS);
+    }
   }
   callback.let_go();
   MUST(cuGraphLaunch(executable, stream));
@@ -163,7 +200,9 @@ PROGRAM(update_behind_a_callback) {
 }
 
 TEST_CASE("graphs: an update succeeds behind work that waits for the program") {
-  check(tight(update_behind_a_callback), [](const Outcome& outcome) {
+  const std::string way =
+      GENERATE("graph", "graph, whole", "node, whole", "child, whole", "nested, whole");
+  check(tight(update_behind_a_callback, way), [](const Outcome& outcome) {
     CHECK(std::ranges::any_of(outcome.all("timeout"), [](const LogLine& line) {
       return line.texts.at("reason") == "graph";
     }));

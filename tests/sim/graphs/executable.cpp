@@ -8,7 +8,6 @@ namespace sim {
 namespace {
 
 struct Executable {
-  std::vector<CUgraphNode> origins;  // by which the program names the nodes
   std::vector<Node> nodes;
   cuuint64_t flags = 0;
   Milestones last_launch;
@@ -16,8 +15,8 @@ struct Executable {
 using Executables = HandleTable<CUgraphExec, Executable, CUDA_ERROR_INVALID_VALUE>;
 
 Executable executable_from(CUgraph graph) {
-  Executable executable{node_handles(graph), {}};
-  for (CUgraphNode node : executable.origins) executable.nodes.push_back(snapshot(node));
+  Executable executable;
+  for (CUgraphNode node : node_handles(graph)) executable.nodes.push_back(snapshot(node));
   return executable;
 }
 
@@ -66,35 +65,6 @@ CUgraphExecUpdateResult compare(const std::vector<Node>& old, const std::vector<
              : CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
 }
 
-void update_v1(CUgraphExec handle, CUgraph graph, CUgraphNode* culprit,
-               CUgraphExecUpdateResult* result) {
-  const auto executable = the<Executables>().at(handle);
-  std::vector<Node> changed = executable_from(graph).nodes;
-  output(culprit) = nullptr;
-  output(result) = compare(executable->nodes, changed);
-  for (std::size_t i = 0; i < changed.size() && *result == CU_GRAPH_EXEC_UPDATE_SUCCESS; ++i) {
-    if (changed[i].operand_kinds == executable->nodes[i].operand_kinds) continue;
-    *culprit = node_handles(graph)[i];
-    *result = CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
-  }
-  require(*result == CU_GRAPH_EXEC_UPDATE_SUCCESS, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
-  for (std::size_t i = 0; i < changed.size(); ++i)
-    changed[i].enabled = executable->nodes[i].enabled;
-  executable->nodes = std::move(changed);
-}
-
-void update(CUgraphExec handle, CUgraph graph, CUgraphExecUpdateResultInfo* info) {
-  output(info) = {};
-  update_v1(handle, graph, &info->errorNode, &info->result);
-}
-
-Node& node_in(CUgraphExec handle, CUgraphNode origin) {
-  Executable& executable = *the<Executables>().at(handle);
-  const auto found = std::ranges::find(executable.origins, origin);
-  require(found != executable.origins.end());
-  return executable.nodes[found - executable.origins.begin()];
-}
-
 bool is_same_copy(const Node& one, const Node& other) {
   const auto* first = std::get_if<CUDA_MEMCPY3D>(&one.description);
   const auto* second = std::get_if<CUDA_MEMCPY3D>(&other.description);
@@ -103,11 +73,66 @@ bool is_same_copy(const Node& one, const Node& other) {
          first->srcHost == second->srcHost && first->dstHost == second->dstHost;
 }
 
+// The copy in `changed` whose operands are of another kind, if any.
+const Node* refused_in(const Node& old, const Node& changed) {
+  if (changed.operand_kinds != old.operand_kinds && !is_same_copy(changed, old)) return &changed;
+  if (changed.children.size() != old.children.size()) return &changed;
+  for (std::size_t i = 0; i < old.children.size(); ++i) {
+    if (const Node* refused = refused_in(old.children[i], changed.children[i])) return refused;
+  }
+  return nullptr;
+}
+
+// The program goes on naming nodes by those that the executable was made from.
+void keep_identity(const Node& old, Node& changed) {
+  changed.origin = old.origin;
+  changed.enabled = old.enabled;
+  for (std::size_t i = 0; i < old.children.size(); ++i)
+    keep_identity(old.children[i], changed.children[i]);
+}
+
+void update_v1(CUgraphExec handle, CUgraph graph, CUgraphNode* culprit,
+               CUgraphExecUpdateResult* result) {
+  const auto executable = the<Executables>().at(handle);
+  std::vector<Node> changed = executable_from(graph).nodes;
+  output(culprit) = nullptr;
+  output(result) = compare(executable->nodes, changed);
+  for (std::size_t i = 0; i < changed.size() && *result == CU_GRAPH_EXEC_UPDATE_SUCCESS; ++i) {
+    const Node* refused = refused_in(executable->nodes[i], changed[i]);
+    if (refused == nullptr) continue;
+    *culprit = refused->origin;
+    *result = CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
+  }
+  require(*result == CU_GRAPH_EXEC_UPDATE_SUCCESS, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+  for (std::size_t i = 0; i < changed.size(); ++i) keep_identity(executable->nodes[i], changed[i]);
+  executable->nodes = std::move(changed);
+}
+
+void update(CUgraphExec handle, CUgraph graph, CUgraphExecUpdateResultInfo* info) {
+  output(info) = {};
+  update_v1(handle, graph, &info->errorNode, &info->result);
+}
+
+Node* find_node(std::vector<Node>& nodes, CUgraphNode origin) {
+  for (Node& node : nodes) {
+    if (node.origin == origin) return &node;
+    if (Node* nested = find_node(node.children, origin)) return nested;
+  }
+  return nullptr;
+}
+
+Node& node_in(CUgraphExec handle, CUgraphNode origin) {
+  Node* found = find_node(the<Executables>().at(handle)->nodes, origin);
+  require(found != nullptr);
+  return *found;
+}
+
 template <auto kMake, typename Given>
 void update_node(CUgraphExec handle, CUgraphNode origin, Given given) {
   Node& node = node_in(handle, origin);
   Node changed = kMake(given);
-  require(changed.operand_kinds == node.operand_kinds || is_same_copy(changed, node));
+  require(refused_in(node, changed) == nullptr);
+  keep_identity(node, changed);
   set_parameters(node, std::move(changed));
 }
 

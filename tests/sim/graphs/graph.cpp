@@ -146,6 +146,7 @@ void set_parameters(Node& node, Node changed) {
   node.work = std::move(changed.work);
   node.description = std::move(changed.description);
   node.operand_kinds = std::move(changed.operand_kinds);
+  node.children = std::move(changed.children);
 }
 
 void run_graph(const std::vector<Node>& nodes) {
@@ -164,6 +165,7 @@ void run_graph(const std::vector<Node>& nodes) {
     const std::size_t chosen = ready.back();
     ready.pop_back();
     if (nodes[chosen].work && nodes[chosen].enabled) nodes[chosen].work();
+    if (!nodes[chosen].children.empty()) run_graph(nodes[chosen].children);
     for (const std::size_t next : dependents[chosen]) {
       if (--unfinished[next] == 0) ready.push_back(next);
     }
@@ -174,6 +176,7 @@ std::vector<CUgraphNode> node_handles(CUgraph graph) { return *the<Graphs>().at(
 
 Node snapshot(CUgraphNode node) {
   Node now = *the<Nodes>().at(node);
+  now.origin = node;
   if (const auto* child = std::get_if<CUgraph>(&now.description))
     set_parameters(now, child_node(*child));
   if (const auto* copy = std::get_if<CUDA_MEMCPY3D>(&now.description))
@@ -187,12 +190,7 @@ Node child_node(CUgraph graph) {
     require(nodes.emplace_back(snapshot(node)).type != CU_GRAPH_NODE_TYPE_MEM_ALLOC,
             CUDA_ERROR_NOT_SUPPORTED);
   }
-  Node parent{CU_GRAPH_NODE_TYPE_GRAPH, [nodes] { run_graph(nodes); }, graph};
-  for (const Node& node : nodes) {
-    parent.operand_kinds.insert(parent.operand_kinds.end(), node.operand_kinds.begin(),
-                                node.operand_kinds.end());
-  }
-  return parent;
+  return {.type = CU_GRAPH_NODE_TYPE_GRAPH, .description = graph, .children = std::move(nodes)};
 }
 
 #define SIM_KERNEL_NODES(suffix, version, Parameters)                    \

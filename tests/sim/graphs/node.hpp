@@ -36,6 +36,8 @@ struct Node {
   bool enabled = true;
   // Where the operands of its copies lay when it was made. An executable cannot change that.
   std::vector<MemoryKind> operand_kinds;
+  std::vector<Node> children;    // of a child graph
+  CUgraphNode origin = nullptr;  // of a snapshot
 };
 
 struct Context;
