@@ -12,6 +12,23 @@ Bytes largest_block_for(Bytes bytes) { return bytes + std::max(bytes / 4, kSmall
 
 void add_to(Bytes& current, Bytes& high, Bytes bytes) { high = std::max(high, current += bytes); }
 
+// Tells the time account of a call that was slow. No lock may be held when it ends.
+class AccountedCall {
+ public:
+  explicit AccountedCall(DeviceState& state) : state_(state) {}
+  AccountedCall(const AccountedCall&) = delete;
+  AccountedCall& operator=(const AccountedCall&) = delete;
+  ~AccountedCall() {
+    if (Clock::now() - began_ <= kShortestStall) return;
+    const std::lock_guard lock(state_.mutex);
+    state_.time.called_beside_moves(began_);
+  }
+
+ private:
+  DeviceState& state_;
+  const Clock::time_point began_ = Clock::now();
+};
+
 }  // namespace
 
 void Pools::add(CUmemoryPool pool, Bytes most) {
@@ -41,6 +58,7 @@ bool Pools::contains(CUmemoryPool pool) const {
 }
 
 CUresult Pools::allocate(CUmemoryPool pool, CUstream stream, Bytes bytes, DeviceAddress& address) {
+  const AccountedCall accounted(state_);
   unsigned long long stream_id = 0;
   SPILLWAY_TRY(state_.driver.stream_get_id(stream, &stream_id));
   Lock lock(mutex_);
@@ -112,6 +130,7 @@ Allocation Pools::take(Pool& pool, IdleBlocks::iterator block) {
 }
 
 CUresult Pools::free(const Allocation& allocation, CUstream stream) {
+  const AccountedCall accounted(state_);
   const Driver& driver = state_.driver;
   Idle block{allocation};
   unsigned long long stream_id = 0;

@@ -12,13 +12,12 @@
 namespace spillway {
 namespace {
 
-constexpr auto kShortestStall = std::chrono::microseconds(50);
-
 bool has_frame(const PageState& page) { return !page.is_stored(); }
 
 }  // namespace
 
 CUresult Gate::enter(const Work& work, Ticket& ticket) {
+  ticket.entered = Clock::now();
   Lock lock(state_.mutex);
   if (state_.mode.is_observing() && work.runs) share_.admit(lock);
   ticket.observed = state_.mode.is_observing();
@@ -26,7 +25,6 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
     state_.mode.begin_unobserved_call();
     return CUDA_SUCCESS;
   }
-  ticket.entered = Clock::now();
   const auto held = state_.mode.hold_call();
   const auto attempt = [&] {
     const CUresult result = hold(lock, work, ticket);
@@ -35,7 +33,7 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
   };
   CUresult result = state_.lower_tier->with_room(lock, std::cref(attempt));
   if (result == CUDA_SUCCESS && work.sets_node) result = show_as_device_memory(lock, ticket);
-  last_release_ = Clock::now();
+  ticket.released = last_release_ = Clock::now();
   const Clock::time_point stalled = std::max(ticket.entered, state_.mode.last_admission());
   if (last_release_ - stalled > kShortestStall) note_stall(state_, work, stalled, last_release_);
   return result;
@@ -195,6 +193,8 @@ void Gate::leave(const Work& work, Ticket& ticket) {
 
   const StreamKey stream(work.context, work.stream);
   scheduler_.note_launch(submitted.is_urgent);
+  // A copy may wait for its stream without Spillway too.
+  if (work.kernel != 0) state_.time.called_beside_moves(ticket.released, submitted.seconds);
   if (state_.recorder.is_on())
     state_.recorder.launched(work, ticket.reach, ticket.entered, submitted);
   note_possible_stores(work, submitted, state_.table);
@@ -208,7 +208,9 @@ void Gate::leave(const Work& work, Ticket& ticket) {
   const auto observe = [&](WatchedLaunch& launch) {
     state_.observer.after(work, tools.get(), returned, launch);
   };
+  const Clock::time_point began = Clock::now();
   state_.in_flight.end_batch(lock, stream, std::cref(observe));
+  state_.time.called_beside_moves(began);
 }
 
 void Gate::follow_thrashing(bool thrashing) {

@@ -12,6 +12,7 @@ namespace spillway {
 struct Ticket {
   bool observed = false;
   Clock::time_point entered;
+  Clock::time_point released;
   Reach reach;
   Advice advice;
   InFlightWork submitted;

@@ -118,6 +118,15 @@ TimeAccount::Stall TimeAccount::stalled(Clock::time_point from, Clock::time_poin
           std::min(to_microsecond(std::exchange(frame_seconds_, 0)), idle)};
 }
 
+void TimeAccount::called_beside_moves(Clock::time_point began, double own_seconds) {
+  const Residency& residency = state_.residency;
+  if (residency.arriving_bytes + residency.leaving_bytes == 0 && !state_.frames.is_making_on_host())
+    return;
+  const Clock::time_point now = Clock::now();
+  if (now - began > kShortestStall && seconds_of(now - began) > own_seconds)
+    period_.late_seconds += delay_program(began, now);
+}
+
 Clock::time_point TimeAccount::begin_allocation() {
   ++allocations_;
   return Clock::now();

@@ -15,6 +15,9 @@ namespace spillway {
 
 struct DeviceState;
 
+// A call can take this long without paging too.
+inline constexpr auto kShortestStall = std::chrono::microseconds(50);
+
 class TimeAccount {
  public:
   explicit TimeAccount(DeviceState& state) : state_(state) {}
@@ -35,6 +38,10 @@ class TimeAccount {
   };
   // One of the program's calls was held at the gate.
   Stall stalled(Clock::time_point from, Clock::time_point to);
+  // One of the program's calls has just returned. Moves hold locks, ours and the driver's, so a
+  // slow call beside them has waited for them. It may also have waited for its `own_seconds` of
+  // work.
+  void called_beside_moves(Clock::time_point began, double own_seconds = 0);
   // Around an allocation. Its time is lost if it `was_paging`.
   Clock::time_point begin_allocation();
   void end_allocation(Clock::time_point began, bool was_paging);

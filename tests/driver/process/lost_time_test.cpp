@@ -6,6 +6,7 @@
 #include "tests/driver/harness/known_code.hpp"
 #include "tests/driver/harness/pressure.hpp"
 #include "tests/driver/harness/setups.hpp"
+#include "tests/driver/harness/sweep.hpp"
 
 namespace {
 
@@ -109,6 +110,29 @@ TEST_CASE("lost time: the pager's own sample does not hide that the GPU was idle
   const Child child = tight(stall_before_a_sample).with({{"SPILLWAY_SIM_SLOW", "cuMemUnmap"}});
   check(child, [](const Outcome& outcome) {
     CHECK(outcome.all("stall").back().decimals.at("idle_seconds") >= 0.05);
+  });
+}
+
+// Each of the other thread's copies waits for an eviction.
+PROGRAM(launch_beside_moves) {
+  const Gpu gpu = CodeHolder().load(Gpu());
+  const Sweep sweep;
+  CUstream stream = new_stream();
+  Array array(gpu, kTouchedBytes, stream);
+  std::atomic<bool> has_swept = false;
+  const std::jthread other([&] {
+    gpu.make_current();
+    sweep.run();
+    has_swept = true;
+  });
+  while (!has_swept) array.step(1, stream);
+}
+
+TEST_CASE("lost time: a launch that is slow in the driver beside moves has waited", "[sim]") {
+  const Child child = by_lru(tight(launch_beside_moves));
+  check(child.with({{"SPILLWAY_SIM_SLOW", "cuLaunchKernel"}}), [](const Outcome& outcome) {
+    check_lost_time_adds_up(outcome);
+    CHECK(total_of(outcome, "time", "late_seconds") > 0.04);
   });
 }
 
