@@ -2,6 +2,7 @@
 // allocator's lock for every tensor, so it only goes on a list. Thread-safe.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <mutex>
@@ -74,11 +75,22 @@ struct TensorReport {
 
 class TensorReports {
  public:
-  // True if so many have gathered that they should be taken now.
-  bool add(const TensorReport& report) {
+  // Why the reports should be taken now.
+  enum class Urgency : std::uint8_t { none, batch_is_full, on_watched_span };
+
+  Urgency add(const TensorReport& report) {
     const std::lock_guard lock(mutex_);
     waiting_.push_back(report);
-    return waiting_.size() >= kBatch;
+    const auto next = std::ranges::upper_bound(watched_, report.span.address, {}, &Span::end);
+    if (next != watched_.end() && next->address < report.span.end())
+      return Urgency::on_watched_span;
+    return waiting_.size() >= kBatch ? Urgency::batch_is_full : Urgency::none;
+  }
+
+  // They are sorted, and do not overlap.
+  void watch(std::vector<Span> spans) {
+    const std::lock_guard lock(mutex_);
+    watched_ = std::move(spans);
   }
 
   // Replaces `reports` with those that wait, oldest first.
@@ -94,6 +106,7 @@ class TensorReports {
 
   std::mutex mutex_;
   std::vector<TensorReport> waiting_;
+  std::vector<Span> watched_;
 };
 
 }  // namespace spillway

@@ -33,6 +33,8 @@ constexpr auto kLongestUnmapped = 3s;
 constexpr auto kFittingBeforeBypass = 2s;
 constexpr auto kFittingInTurn = 200ms;
 constexpr auto kIdleBeforeTrimming = 10s;
+// The gate costs these launches about as much as it costs to come back to it, which drains the GPU.
+constexpr int kQuietLaunchesBeforeBypass = 1024;
 
 // It lasts as long as the process.
 void start_pager_thread(const char* name, DeviceState& state, const std::function<void()>& body) {
@@ -121,6 +123,7 @@ void Scheduler::replan() {
 void Scheduler::note_launch(bool is_urgent) {
   (is_urgent ? needs_plan_ : may_need_plan_) = true;
   has_launched_ = true;
+  quiet_launches_ = std::min(quiet_launches_ + 1, kQuietLaunchesBeforeBypass);
   // Waking a thread costs more than a launch.
   if (supervisor_pace_ == Pace::idle || (is_urgent && supervisor_pace_ == Pace::slow)) {
     supervisor_pace_ = Pace::fast;
@@ -285,6 +288,7 @@ void Scheduler::plan() {
 
     if (move.to == Tier::host) evicting_bytes_ += page.bytes;
     last_move_ = end;
+    quiet_launches_ = 0;
     if (move.reason == Reason::write_ahead) {
       writing_ahead_ = true;
     } else {
@@ -356,6 +360,7 @@ void Scheduler::supervise() {
           keep_house(lock);
           next_housekeeping = Clock::now() + kHousekeeping;
         }
+        if (quiet_launches_ == kQuietLaunchesBeforeBypass) bypass_if_live_pages_fit(lock);
         advance();
       }
       supervisor_busy_ = false;
@@ -379,14 +384,38 @@ Scheduler::Pace Scheduler::choose_pace() {
   return is_awaited ? Pace::fast : Pace::slow;
 }
 
+// A framework's cache may have outgrown the budget, though its tensors have not.
+void Scheduler::bypass_if_live_pages_fit(Lock& lock) {
+  quiet_launches_ = 0;
+  const auto needs_no_gate = [&] {
+    const Grant& grant = state_.budget.grant();
+    return can_move() && !is_moving() && demands_.empty() && state_.mode.held_calls() == 0 &&
+           state_.mode.is_admitting() && !state_.mode.has_unobserved_work() &&
+           !state_.residency.is_over_budget() && state_.budget.extra_headroom() == 0 &&
+           !grant.watched && !state_.recorder.is_on();
+  };
+  if (!needs_no_gate() || !state_.tensors.can_watch_dropped_pages()) return;
+  const std::set<PageId>& unusable = state_.table.unusable();
+  while (!unusable.empty()) {
+    const PageId id = *unusable.begin();
+    if (!state_.residency.pages[id].is_dropped() || !state_.mapper.map_to_scratch(lock, id) ||
+        !needs_no_gate()) {
+      return;
+    }
+  }
+  state_.tensors.watch_dropped_pages();
+}
+
 void Scheduler::keep_house(Lock& lock) {
 #ifdef SPILLWAY_CHECKED
   if (!state_.table.invariant()) std::abort();
 #endif
   state_.mapper.destroy_deferred(lock);
   state_.time.keep_house();
-  if (!state_.mode.is_observing()) return;
+  if (!state_.mode.is_observing() && !state_.tensors.is_watching()) return;
   measure_card(lock);
+  if (state_.residency.is_over_budget()) note_pressure();
+  if (!state_.mode.is_observing()) return;
 
   const Clock::time_point now = Clock::now();
   const auto overdue = std::ranges::find_if(state_.table.unusable(), [&](PageId id) {

@@ -100,6 +100,7 @@ class Scheduler {
   void plan();
 
   void keep_house(Lock& lock);
+  void bypass_if_live_pages_fit(Lock& lock);
   void mark_served_demand(bool demanded);
 
   DeviceState& state_;
@@ -124,6 +125,7 @@ class Scheduler {
   bool supervisor_busy_ = false;
   Pace supervisor_pace_ = Pace::fast;
   bool has_launched_ = false;  // since the pace was chosen
+  int quiet_launches_ = 0;     // through the gate, since the last move or try at a bypass
   bool needs_plan_ = false;
   bool may_need_plan_ = false;
   bool gpu_failed_ = false;

@@ -286,8 +286,13 @@ void Pager::forget_variables(const void* code) {
 }
 
 void Pager::report(const TensorReport& report) {
-  if (!state_.tensors.reports.add(report)) return;
+  const TensorReports::Urgency urgency = state_.tensors.reports.add(report);
+  if (urgency == TensorReports::Urgency::none) return;
   const std::lock_guard lock(state_.mutex);
+  if (urgency == TensorReports::Urgency::on_watched_span) {
+    scheduler_.begin_observing();
+    state_.tensors.end_watch();  // also if the scheduler has stopped
+  }
   state_.tensors.catch_up();
 }
 

@@ -67,7 +67,7 @@ void TensorTracker::add(Span span, ReportKind kind) {
   state_.table.tensors.assign(span, {.lasts = is_placed});
   const bool is_first = !is_placed && !std::exchange(region->has_tensor_reports, true);
   const std::span<const PageId> pages = region->pages_in(span);
-  if (kind == ReportKind::captured) keep(pages);
+  if (kind == ReportKind::captured) end_droppability(pages);
   if (!state_.mode.is_observing() || pages.empty()) return;
   const bool is_droppable = state_.residency.pages[pages.front()].droppable;
   if (is_placed || is_droppable) {
@@ -118,12 +118,52 @@ void TensorTracker::review(const Region& region) {
 }
 
 void TensorTracker::begin_observing() {
+  watching_ = false;
+  reports.watch({});
   catch_up();
   state_.table.for_each_region([&](const Region& region) {
     if (!region.has_tensor_reports) return;
-    for (const PageId id : region.pages) state_.table.set_dead(id, false);
+    for (const PageId id : region.pages) {
+      if (!state_.residency.pages[id].is_dropped()) {
+        state_.table.set_dead(id, false);
+      } else if (!is_vacant(id)) {
+        expect_use({&id, 1});
+      }
+    }
     review(region);
   });
+}
+
+std::vector<Span> TensorTracker::vacant_dropped_pages() const {
+  std::vector<Span> spans;
+  state_.table.for_each_region([&](const Region& region) {
+    for (std::size_t i = 0; i < region.pages.size(); ++i) {
+      const PageState& page = state_.residency.pages[region.pages[i]];
+      if (page.is_dropped() && !page.moving && is_vacant(region.pages[i]))
+        spans.push_back({region.starts[i], page.bytes});
+    }
+  });
+  return spans;
+}
+
+bool TensorTracker::can_watch_dropped_pages() const {
+  if (!has_had_droppable_ || !allows_dropping() || saw_late_use_) return false;
+  Bytes bytes = 0;
+  for (const Span& page : vacant_dropped_pages()) bytes += page.bytes;
+  return bytes != 0 && bytes == state_.residency.host_bytes;
+}
+
+void TensorTracker::watch_dropped_pages() {
+  // In this order, a tensor is either in these reports or ends the watch.
+  reports.watch(vacant_dropped_pages());
+  catch_up();
+  if (!can_watch_dropped_pages()) return reports.watch({});
+  watching_ = true;
+  state_.mode.stop_observing();
+}
+
+void TensorTracker::end_watch() {
+  if (watching_) state_.mode.begin_observing();
 }
 
 void TensorTracker::note_retired_work() {
@@ -165,6 +205,7 @@ void TensorTracker::note_pointers(const Work& work) {
   for (const DeviceAddress pointer : work.pointers) {
     if (const auto* freed = freed_.find(pointer)) {
       freed_.assign(freed->span, Grace::from_now());
+      saw_late_use_ = saw_late_use_ || !is_library_code;
     } else if (!is_library_code) {
       note_late_use({pointer, 1}, false);
     }
@@ -181,14 +222,17 @@ void TensorTracker::note_late_use(Span range, bool is_exact) {
   if (!is_exact && !state_.table.knows_tensors_at(*region, range.address)) return;
   const Span rest{range.address, region->span.end() - range.address};
   range.bytes = std::min(range.bytes, rest.bytes);
-  freed_.for_each_in(range,
-                     [&](const auto& freed) { freed_.assign(freed.span, Grace::from_now()); });
+  freed_.for_each_in(range, [&](const auto& freed) {
+    freed_.assign(freed.span, Grace::from_now());
+    saw_late_use_ = true;
+  });
   for (Span gap; (gap = state_.table.tensors.first_gap_in(range)).bytes != 0;) {
     if (!is_exact) gap = state_.table.tensors.first_gap_in(rest);
     add(gap, ReportKind::allocated);
     // Unlike a new tensor's, its bytes matter if they are still there.
     for (const PageId id : region->pages_in(gap)) state_.table.set_dead(id, false);
     freed_.assign(gap, Grace::from_now());
+    saw_late_use_ = true;
   }
 }
 
@@ -210,6 +254,12 @@ void TensorTracker::revive_new(Pins& pins) {
 }
 
 void TensorTracker::keep(std::span<const PageId> pages) {
+  const auto is_dropped = [&](PageId id) { return state_.residency.pages[id].is_dropped(); };
+  if (std::ranges::any_of(pages, is_dropped)) end_watch();
+  end_droppability(pages);
+}
+
+void TensorTracker::end_droppability(std::span<const PageId> pages) {
   for (const PageId id : pages) {
     if (std::exchange(state_.residency.pages[id].droppable, false))
       state_.table.set_dead(id, false);

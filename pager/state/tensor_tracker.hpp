@@ -7,7 +7,10 @@
 //   dead --- a tensor is put on it, and work next passes the gate --> live
 //
 // Work passes the gate after its tensors were reported, so no other place has to see the latest
-// reports. Needs the state's lock.
+// reports. If all pages off the device are dropped, work can go around the gate instead. Those
+// pages are then *watched*: whatever revives one first sends work through the gate again.
+//
+// Needs the state's lock.
 #pragma once
 
 #include <deque>
@@ -34,6 +37,14 @@ class TensorTracker {
   // Pages are not followed while work goes around the gate, so this looks at all of them.
   void begin_observing();
   void note_retired_work();
+
+  // Whether every page off the device is dropped, and can come back only with a reported tensor.
+  [[nodiscard]] bool can_watch_dropped_pages() const;
+  // Lets work go around the gate, if that still holds with the latest reports. All pages must be
+  // usable.
+  void watch_dropped_pages();
+  [[nodiscard]] bool is_watching() const { return watching_; }
+  void end_watch();
 
   // Whether pages that a caching allocator makes now can be droppable.
   [[nodiscard]] bool allows_dropping() const;
@@ -67,6 +78,8 @@ class TensorTracker {
   void add(Span span, TensorReport::Kind kind);
   void remove(Span span);
   void end_graces();
+  void end_droppability(std::span<const PageId> pages);
+  [[nodiscard]] std::vector<Span> vacant_dropped_pages() const;
   void note_late_use(Span range, bool is_exact);
   [[nodiscard]] bool is_vacant(PageId id) const;
   void review(PageId id);
@@ -80,6 +93,8 @@ class TensorTracker {
   std::deque<std::pair<std::uint64_t, PageId>> dying_;
   std::vector<PageId> new_;
   bool stopped_ = false;
+  bool watching_ = false;
+  bool saw_late_use_ = false;  // of freed memory, which only the gate can notice
   std::atomic<bool> has_had_droppable_ = false;
 };
 

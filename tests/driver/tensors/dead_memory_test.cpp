@@ -62,6 +62,59 @@ TEST_CASE("a job whose live tensors fit copies nothing and pins no RAM", "[threa
   });
 }
 
+namespace {
+
+constexpr int kLaunchesUntilBypass = 1500;
+constexpr int kLaunchesAfterBypass = 6000;
+
+void launch_many(const Gpu& gpu, int launches) {
+  for (int i = 0; i < launches; ++i)
+    gpu.launch("step_words", nullptr, CUdeviceptr{0}, std::uint64_t{0}, 0U);
+  MUST(cuCtxSynchronize());
+}
+
+}  // namespace
+
+// In the end, tensors go on the dropped pages, which share a scratch frame until then.
+PROGRAM(launch_beside_outgrown_cache) {
+  const Gpu gpu;
+  TorchCache cache;
+  Array weights(gpu, kTouchedBytes, nullptr, cache.allocate(kTensorBytes));
+  std::vector<CUdeviceptr> blocks;
+  for (std::uint64_t bytes = 0; bytes < 2 * kTightBudget; bytes += kTensorBytes) {
+    Array temporary(gpu, kTouchedBytes, nullptr, blocks.emplace_back(cache.allocate(kTensorBytes)));
+    cache.free(temporary.address, kTensorBytes);
+    if (argument == "late use") weights.mix(temporary);
+    outlast_grace(gpu);
+    MUST(cuCtxSynchronize());
+  }
+  launch_many(gpu, kLaunchesUntilBypass);
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  launch_many(gpu, kLaunchesAfterBypass);
+
+  if (argument == "miscounted") cache.miscount(512);
+  std::vector<Array> tensors;
+  for (const CUdeviceptr block : blocks) {
+    if (argument != "held") cache.allocate(block, kTensorBytes);
+    const unsigned on = 1;
+    if (argument == "held")
+      MUST(cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block));
+    tensors.emplace_back(gpu, kTouchedBytes, nullptr, block);
+    tensors.back().step(tensors.size());
+  }
+  for (const Array& tensor : tensors) tensor.verify();
+  weights.verify();
+}
+
+TEST_CASE("launches go around the gate while only free blocks are off the device", "[threads]") {
+  const std::string way = GENERATE("reported", "miscounted", "held", "late use");
+  check(poisoned(launch_beside_outgrown_cache, way), [&](const Outcome& outcome) {
+    dropped_some(outcome);
+    const std::uint64_t at_gate = outcome.all("code").back().numbers.at("launches");
+    CHECK((at_gate > kLaunchesAfterBypass) == (way == "late use"));
+  });
+}
+
 TEST_CASE("one setting turns every adapter off, and the log names those that are on") {
   const auto active = [](const Outcome& outcome) {
     std::set<std::string> names;
