@@ -49,15 +49,26 @@ class Grace {
   static Grace from_now() {
     Grace grace;
     grace.launches_ = &LaunchCounts::of_this_thread();
-    grace.end_ = *grace.launches_ + kLaunches;
+    grace.end_ = grace.first_end_ = *grace.launches_ + kLaunches;
+    return grace;
+  }
+
+  // The count starts again, for this thread.
+  [[nodiscard]] Grace renewed() const {
+    Grace grace = from_now();
+    grace.first_end_ = grace.launches_ == launches_ ? first_end_ : 0;
     return grace;
   }
 
   [[nodiscard]] bool is_over() const { return launches_ == nullptr || *launches_ >= end_; }
+  [[nodiscard]] bool is_over_unless_renewed() const {
+    return launches_ == nullptr || *launches_ >= first_end_;
+  }
 
  private:
   const LaunchCounts::Count* launches_ = nullptr;
   std::uint64_t end_ = 0;
+  std::uint64_t first_end_ = 0;
 };
 
 struct TensorReport {

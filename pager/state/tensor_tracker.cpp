@@ -204,8 +204,8 @@ void TensorTracker::note_pointers(const Work& work) {
   const bool is_library_code = work.function && !work.is_unknown_code();
   for (const DeviceAddress pointer : work.pointers) {
     if (const auto* freed = freed_.find(pointer)) {
-      freed_.assign(freed->span, Grace::from_now());
-      saw_late_use_ = saw_late_use_ || !is_library_code;
+      if (!is_library_code && freed->value.is_over_unless_renewed()) saw_late_use_ = true;
+      freed_.assign(freed->span, freed->value.renewed());
     } else if (!is_library_code) {
       note_late_use({pointer, 1}, false);
     }
@@ -223,8 +223,8 @@ void TensorTracker::note_late_use(Span range, bool is_exact) {
   const Span rest{range.address, region->span.end() - range.address};
   range.bytes = std::min(range.bytes, rest.bytes);
   freed_.for_each_in(range, [&](const auto& freed) {
-    freed_.assign(freed.span, Grace::from_now());
-    saw_late_use_ = true;
+    if (freed.value.is_over_unless_renewed()) saw_late_use_ = true;
+    freed_.assign(freed.span, freed.value.renewed());
   });
   for (Span gap; (gap = state_.table.tensors.first_gap_in(range)).bytes != 0;) {
     if (!is_exact) gap = state_.table.tensors.first_gap_in(rest);

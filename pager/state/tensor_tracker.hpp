@@ -94,7 +94,7 @@ class TensorTracker {
   std::vector<PageId> new_;
   bool stopped_ = false;
   bool watching_ = false;
-  bool saw_late_use_ = false;  // of freed memory, which only the gate can notice
+  bool saw_late_use_ = false;  // after the first grace, which only the gate can notice
   std::atomic<bool> has_had_droppable_ = false;
 };
 

@@ -84,7 +84,7 @@ PROGRAM(launch_beside_outgrown_cache) {
   for (std::uint64_t bytes = 0; bytes < 2 * kTightBudget; bytes += kTensorBytes) {
     Array temporary(gpu, kTouchedBytes, nullptr, blocks.emplace_back(cache.allocate(kTensorBytes)));
     cache.free(temporary.address, kTensorBytes);
-    if (argument == "late use") weights.mix(temporary);
+    for (int use = 0; use < (argument == "late use" ? 6 : 1); ++use) weights.mix(temporary);
     outlast_grace(gpu);
     MUST(cuCtxSynchronize());
   }
@@ -112,6 +112,34 @@ TEST_CASE("launches go around the gate while only free blocks are off the device
     dropped_some(outcome);
     const std::uint64_t at_gate = outcome.all("code").back().numbers.at("launches");
     CHECK((at_gate > kLaunchesAfterBypass) == (way == "late use"));
+  });
+}
+
+PROGRAM(wander_through_outgrown_cache) {
+  const Gpu gpu;
+  TorchCache cache;
+  const auto wander = [&](unsigned seed) {
+    gpu.make_current();
+    std::mt19937 random(seed);
+    constexpr std::uint64_t kSlots = 8;
+    const CUdeviceptr segment = cache.segment(kSlots * kTensorBytes);
+    for (std::uint32_t round = 0; round < 8; ++round) {
+      const CUdeviceptr at = segment + random() % kSlots * kTensorBytes;
+      Array tensor(gpu, kTouchedBytes, nullptr, cache.allocate(at, kTensorBytes));
+      tensor.step(seed + round);
+      launch_many(gpu, static_cast<int>(random() % kLaunchesUntilBypass));
+      tensor.verify();
+      cache.free(at, kTensorBytes);
+    }
+  };
+  const std::jthread other(wander, 1);
+  wander(2);
+}
+
+TEST_CASE("tensors on two threads keep their data while the gate comes and goes", "[threads]") {
+  check(poisoned(wander_through_outgrown_cache), [](const Outcome& outcome) {
+    dropped_some(outcome);
+    CHECK(outcome.summary("written_back_bytes") == 0);
   });
 }
 
