@@ -41,6 +41,7 @@ CUresult Gate::enter(const Work& work, Ticket& ticket) {
 
 CUresult Gate::hold(Lock& lock, const Work& work, Ticket& ticket) {
   state_.tensors.note_pointers(work);
+  const std::uint64_t new_pages = state_.tensors.new_pages_so_far();
   find_reach(state_.table, work, state_.services.settings.overlap, ticket.submitted, ticket.reach);
   ticket.advice.clear();
   const bool may_page = work.runs && !state_.mode.is_stopped();
@@ -49,7 +50,7 @@ CUresult Gate::hold(Lock& lock, const Work& work, Ticket& ticket) {
   } else {
     state_.residency.pin(ticket.submitted.pins);
   }
-  state_.tensors.revive_new(ticket.submitted.pins);
+  state_.tensors.revive_new(new_pages, ticket.submitted.pins);
   SPILLWAY_TRY(map_reach(lock, work, ticket));
   state_.mapper.await_early_copies(lock);
   if (may_page) start(lock, work, ticket);

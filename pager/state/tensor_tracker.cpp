@@ -244,13 +244,15 @@ void TensorTracker::add_to_demand(std::vector<PageId>& demand) const {
       [&](PageId id) { return state_.table.is_on_scratch(id); });
 }
 
-void TensorTracker::revive_new(Pins& pins) {
-  for (const PageId id : new_) {
+void TensorTracker::revive_new(std::uint64_t so_far, Pins& pins) {
+  const std::uint64_t count = minus_or_zero(so_far, revived_);
+  for (const PageId id : std::span(new_).first(count)) {
     if (!state_.residency.pages[id].droppable || is_vacant(id)) continue;
     state_.table.set_dead(id, false);
     if (state_.table.is_on_scratch(id)) state_.residency.pin_more(pins, {&id, 1});
   }
-  new_.clear();
+  new_.erase(new_.begin(), new_.begin() + static_cast<std::ptrdiff_t>(count));
+  revived_ += count;
 }
 
 void TensorTracker::keep(std::span<const PageId> pages) {

@@ -57,8 +57,10 @@ class TensorTracker {
   void note_pointers(const Work& work);
   // Adds the pages of new tensors. They cost nothing to fetch until the work has run.
   void add_to_demand(std::vector<PageId>& demand) const;
-  // Those are live from now on. Any that still lead to a scratch frame are added to its pins.
-  void revive_new(Pins& pins);
+  [[nodiscard]] std::uint64_t new_pages_so_far() const { return revived_ + new_.size(); }
+  // Those are live from now on. Any that still lead to a scratch frame are added to its pins. Pages
+  // that other threads have added while it waited are left for their own work to fetch.
+  void revive_new(std::uint64_t so_far, Pins& pins);
 
   // These end the droppability of pages: the given ones, all that hold a tensor now, and all.
   void keep(std::span<const PageId> pages);
@@ -92,6 +94,7 @@ class TensorTracker {
   // With the latest batch that was in flight when each began to die, oldest first.
   std::deque<std::pair<std::uint64_t, PageId>> dying_;
   std::vector<PageId> new_;
+  std::uint64_t revived_ = 0;  // how many were taken off its front
   bool stopped_ = false;
   bool watching_ = false;
   bool saw_late_use_ = false;  // after the first grace, which only the gate can notice

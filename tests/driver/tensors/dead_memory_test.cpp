@@ -118,13 +118,13 @@ TEST_CASE("launches go around the gate while only free blocks are off the device
 PROGRAM(wander_through_outgrown_cache) {
   const Gpu gpu;
   TorchCache cache;
+  constexpr std::uint64_t kSlots = 8;  // for each thread
+  const CUdeviceptr segment = cache.segment(2 * kSlots * kTensorBytes);
   const auto wander = [&](unsigned seed) {
     gpu.make_current();
     std::mt19937 random(seed);
-    constexpr std::uint64_t kSlots = 8;
-    const CUdeviceptr segment = cache.segment(kSlots * kTensorBytes);
     for (std::uint32_t round = 0; round < 8; ++round) {
-      const CUdeviceptr at = segment + random() % kSlots * kTensorBytes;
+      const CUdeviceptr at = segment + (random() % kSlots * 2 + seed % 2) * kTensorBytes;
       Array tensor(gpu, kTouchedBytes, nullptr, cache.allocate(at, kTensorBytes));
       tensor.step(seed + round);
       launch_many(gpu, static_cast<int>(random() % kLaunchesUntilBypass));
