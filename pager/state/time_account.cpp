@@ -22,6 +22,8 @@ std::uint64_t TimeAccount::key_of(const Work& work, const Use& use) {
 void TimeAccount::starts(const Work& work, const Reach& reach, Bytes on_host,
                          InFlightWork& launch) {
   Residency& residency = state_.residency;
+  follow_synchronisation();
+  is_submitting_ = true;
   if (work.copies_to_host) note_synchronisation();
   std::span<const PageId> pages = reach.use.pages;
   // A use leaves out what could never be on the device at once.
@@ -79,15 +81,28 @@ void TimeAccount::sample() {
   charge_idle(seconds_of(now - from) - busy);
 }
 
+void TimeAccount::follow_synchronisation() {
+  if (!has_synchronised_.load(std::memory_order_relaxed)) return;
+  has_synchronised_.store(false, std::memory_order_relaxed);
+  is_submitting_ = false;
+  lag_seconds_ = 0;
+}
+
 // A hold beside a busy GPU uses up the program's lead. If the GPU then has to wait for launches
 // that it would have had already, that is lost time too.
 void TimeAccount::charge_idle(double seconds) {
-  if (has_synchronised_.exchange(false, std::memory_order_relaxed) ||
-      seconds > kLongestSecondsSinceLast || !state_.mode.is_admitting()) {
-    lag_seconds_ = 0;
-  }
+  if (!state_.mode.is_admitting()) note_synchronisation();
+  follow_synchronisation();
+  if (seconds > kLongestSecondsSinceLast) lag_seconds_ = 0;
+  const Bytes pinned = state_.frames.held(Tier::host);
+  const bool made_frames =
+      std::exchange(pinned_, pinned) < pinned || state_.frames.is_making_on_host();
   if (state_.mode.held_calls() != 0) {
-    if (state_.frames.is_making_on_host()) frame_seconds_ += seconds;
+    if (made_frames) frame_seconds_ += seconds;
+  } else if (allocations_ == 0 && made_frames && is_submitting_) {
+    // The driver takes hardly any other call meanwhile, hooked or not.
+    period_.allocating_seconds += seconds;
+    charged_until_ = sampled_at_;
   } else if (allocations_ == 0) {
     const double late = std::min(seconds, lag_seconds_);
     lag_seconds_ -= late;

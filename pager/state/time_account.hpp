@@ -66,6 +66,7 @@ class TimeAccount {
   };
 
   void charge_in_place(const InFlightWork& batch);
+  void follow_synchronisation();
   void charge_idle(double seconds);
   // Returns the part in which the GPU had no work, and that no other call has been charged for.
   double delay_program(Clock::time_point from, Clock::time_point to);
@@ -82,6 +83,8 @@ class TimeAccount {
   // How far holds have put the program behind, since it last waited for the GPU.
   double lag_seconds_ = 0;
   std::atomic<bool> has_synchronised_ = false;
+  bool is_submitting_ = false;  // it has submitted work since then
+  Bytes pinned_ = 0;            // at the last sample
 
   Period period_;
   std::map<std::uint64_t, InPlaceCost> in_place_;  // in this period, by kernel

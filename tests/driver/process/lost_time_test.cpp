@@ -136,6 +136,29 @@ TEST_CASE("lost time: a launch that is slow in the driver beside moves has waite
   });
 }
 
+// The spill makes Spillway stock host frames, for a quarter of the budget.
+PROGRAM(pause_while_frames_are_made) {
+  const Gpu gpu;
+  Array array(gpu, kTouchedBytes, nullptr, device_memory(64 * kMiB));
+  device_memory(2 * kMiB);
+  MUST(cuCtxSynchronize());
+  MUST(cuMemsetD32Async(array.address, 0, 1, nullptr));
+  if (argument == "waits") MUST(cuCtxSynchronize());
+  std::this_thread::sleep_for(std::chrono::milliseconds(600));
+}
+
+TEST_CASE("lost time: making frames delays a program that is submitting work", "[sim]") {
+  const auto child = [](const char* argument) {
+    return tight(pause_while_frames_are_made, argument)
+        .with({{"SPILLWAY_VRAM", "64M"}, {"SPILLWAY_SIM_SLOW", "cuMemCreate"}});
+  };
+  const std::vector outcomes = run_all({child("submits"), child("waits")});
+  const double submitting = total_of(outcomes[0], "time", "allocating_seconds");
+  CHECK(submitting > 0.2);
+  CHECK(total_of(outcomes[1], "time", "allocating_seconds") < submitting);
+  check_lost_time_adds_up(outcomes[0]);
+}
+
 PROGRAM(stall_on_two_threads) {
   const Gpu gpu;
   const auto loop = [&] {
