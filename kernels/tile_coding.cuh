@@ -104,7 +104,7 @@ __device__ void with_layout(TileKind kind, Visit visit) {
   if (kind == TileKind::fp32) visit(Fp32{});
 }
 
-__device__ inline unsigned count_stored_addresses(uint64_t codes) {
+__device__ inline unsigned count_escapes(uint64_t codes) {
   return __popcll(codes & codes >> 1 & 0x5555'5555'5555'5555U);
 }
 
@@ -112,7 +112,7 @@ __device__ inline unsigned count_stored_addresses(uint64_t codes) {
 struct Codes {
   uint64_t first = 0;
   uint64_t second = 0;
-  unsigned stored_addresses_before = 0;
+  unsigned escapes_before = 0;
   unsigned literals_before = 0;
   unsigned literals_at = 0;
   unsigned stored = 0;  // of the whole tile
@@ -143,8 +143,8 @@ __device__ Codes classify(uint64_t key, const uint4 (&own)[kOwnVectors]) {
   // A tile has at most 2^14 elements, so one sum carries both counts.
   unsigned before = 0;
   unsigned all = 0;
-  PrefixSum(sums).ExclusiveSum(escapes | count_stored_addresses(codes.second) << 16, before, all);
-  codes.stored_addresses_before = before & 0xffff;
+  PrefixSum(sums).ExclusiveSum(escapes | count_escapes(codes.second) << 16, before, all);
+  codes.escapes_before = before & 0xffff;
   codes.literals_before = before >> 16;
   codes.literals_at = Layout::literals_at(all & 0xffff);
   codes.stored = codes.literals_at + (all >> 16);
@@ -185,8 +185,8 @@ __device__ void encode_tile(const uint4 (&own)[kOwnVectors], const Codes& codes,
         static_cast<uint32_t>(codes.first >> 32 * word);
   }
   // Neighbouring threads share words here.
-  uint32_t* to = staged.words() + Layout::kSecondCodesAt / 4 + codes.stored_addresses_before / 16;
-  const unsigned shift = codes.stored_addresses_before % 16 * 2;
+  uint32_t* to = staged.words() + Layout::kSecondCodesAt / 4 + codes.escapes_before / 16;
+  const unsigned shift = codes.escapes_before % 16 * 2;
   uint64_t carried = 0;
   SPILLWAY_UNROLL
   for (unsigned word = 0; word < 3; ++word) {
@@ -199,15 +199,15 @@ __device__ void encode_tile(const uint4 (&own)[kOwnVectors], const Codes& codes,
 // For the whole block. A barrier must come before the next call.
 template <typename Layout>
 __device__ void decode_tile(uint64_t key, StagedTile& staged, uint4* out) {
-  __shared__ PrefixSum::TempStorage stored_address_sums;
+  __shared__ PrefixSum::TempStorage escape_sums;
   __shared__ PrefixSum::TempStorage literal_sums;
   const uint32_t* first_codes = staged.words() + Layout::kFirstCodesAt / 4;
   const uint64_t first = joined(first_codes[own_vector(0)],
                                 Layout::kFirstCodeWords == 2 ? first_codes[own_vector(1)] : 0);
-  const unsigned escapes = count_stored_addresses(first);
+  const unsigned escapes = count_escapes(first);
   unsigned before = 0;
   unsigned all = 0;
-  PrefixSum(stored_address_sums).ExclusiveSum(escapes, before, all);
+  PrefixSum(escape_sums).ExclusiveSum(escapes, before, all);
 
   const uint32_t* from = staged.words() + Layout::kSecondCodesAt / 4 + before / 16;
   const unsigned shift = before % 16 * 2;
@@ -216,7 +216,7 @@ __device__ void decode_tile(uint64_t key, StagedTile& staged, uint4* out) {
   if (escapes < 32) second &= (uint64_t{1} << 2 * escapes) - 1;
   unsigned literal = 0;
   unsigned literals = 0;
-  PrefixSum(literal_sums).ExclusiveSum(count_stored_addresses(second), literal, literals);
+  PrefixSum(literal_sums).ExclusiveSum(count_escapes(second), literal, literals);
   literal += Layout::literals_at(all);
 
   SPILLWAY_UNROLL
@@ -229,7 +229,7 @@ __device__ void decode_tile(uint64_t key, StagedTile& staged, uint4* out) {
     }
     const auto own_first = static_cast<uint32_t>(first >> 2 * v * Layout::kElements);
     auto own_second = static_cast<uint32_t>(second);
-    second >>= 2 * count_stored_addresses(own_first & ((1U << 2 * Layout::kElements) - 1));
+    second >>= 2 * count_escapes(own_first & ((1U << 2 * Layout::kElements) - 1));
     Bits vector{};
     SPILLWAY_UNROLL
     for (unsigned e = 0; e < Layout::kElements; ++e) {
