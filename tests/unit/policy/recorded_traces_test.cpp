@@ -1,4 +1,4 @@
-// The policies on traces of the workloads, recorded on an H100. docs/testing.md says how.
+// The policies on traces of the workloads, recorded on a GPU. docs/testing.md says how.
 #include "support/base/file.hpp"
 #include "tests/catch.hpp"
 #include "tools/replay/replay.hpp"
@@ -18,6 +18,7 @@ constexpr Recording kArrays{"arrays", 8 * kGiB, 0.26};
 constexpr Recording kExpandablePrefill{"expandable_prefill", 8 * kGiB, 0.6875};
 constexpr Recording kExperts{"moe", 1536 * kMiB, 0.5};
 constexpr Recording kServer{"server", 3 * kGiB, 0.5};
+constexpr Recording kConvnet{"convnet", 8 * kGiB, 0.5, Overlap::automatic};
 
 class Replayed {
  public:
@@ -72,6 +73,12 @@ TEST_CASE("recorded: on loops, learned fetches little more than the optimum", "[
 TEST_CASE("recorded: on experts and a server, learned is quicker than lru", "[plain]") {
   const Replayed run(GENERATE(kExperts, kServer), GENERATE(50e9, 25e9, 6e9));
   CHECK(run.fetched(PolicyKind::learned) <= run.fetched(PolicyKind::lru));
+  CHECK(run.seconds() <= 0.9 * run.seconds(PolicyKind::lru));
+}
+
+TEST_CASE("recorded: on activations of twice the budget, learned is quicker than lru", "[plain]") {
+  const Replayed run(kConvnet, GENERATE(50e9, 6e9));
+  CHECK(run.fetched(PolicyKind::learned) <= 1.15 * run.least_fetched());
   CHECK(run.seconds() <= 0.9 * run.seconds(PolicyKind::lru));
 }
 
