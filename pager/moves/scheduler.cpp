@@ -415,7 +415,6 @@ void Scheduler::keep_house(Lock& lock) {
   if (!state_.mode.is_observing() && !state_.tensors.is_watching()) return;
   measure_card(lock);
   if (state_.residency.is_over_budget()) note_pressure();
-  if (!state_.mode.is_observing()) return;
 
   const Clock::time_point now = Clock::now();
   const auto overdue = std::ranges::find_if(state_.table.unusable(), [&](PageId id) {
