@@ -79,6 +79,13 @@ CUresult replace(const Change& change, ExecutableGraph& graph, std::span<GraphSt
   return CUDA_SUCCESS;
 }
 
+// The driver's executable lacks no change now, and the steps are out of date.
+void note_whole_update(Process& process, ExecutableGraph& graph) {
+  graph.must_be_cut = false;
+  process.graphs.recount(graph);
+  graph.missed_update = true;
+}
+
 CUresult miss(const Change& change, ExecutableGraph& graph) {
   if (change.answer == CUDA_SUCCESS) graph.missed_update = true;
   return change.answer;
@@ -111,8 +118,17 @@ CUresult follow_transfer(const Change& change, CUgraphNode node, const auto* tra
 CUresult follow_graph(const Change& change, ExecutableGraph& graph, CUgraphNode node,
                       CUgraph source) {
   GraphSteps fresh = read_steps(change.process, source, graph.context);
-  const auto old = graph.steps.paired(node, fresh);
-  return old ? replace(change, graph, *old, fresh.in_order, node == nullptr) : miss(change, graph);
+  if (const auto old = graph.steps.paired(node, fresh))
+    return replace(change, graph, *old, fresh.in_order, node == nullptr);
+  // The driver also pairs the nodes of a whole graph that lists them in another order.
+  if (change.answer == CUDA_SUCCESS || node != nullptr ||
+      !std::ranges::is_permutation(graph.steps.in_order, fresh.in_order, {}, &GraphStep::devices,
+                                   &GraphStep::devices)) {
+    return miss(change, graph);
+  }
+  SPILLWAY_TRY(insist_on_update(change, fresh.in_order));
+  note_whole_update(change.process, graph);
+  return CUDA_SUCCESS;
 }
 
 bool may_hold_copy(const Driver& driver, CUgraphNode node) {
@@ -177,9 +193,7 @@ CUresult follow(const Change& change, CUgraph graph, CUgraphNode* culprit,
     *outcome = CU_GRAPH_EXEC_UPDATE_SUCCESS;
     return CUDA_SUCCESS;
   }
-  own->must_be_cut = false;
-  process.graphs.recount(*own);
-  own->missed_update = true;
+  note_whole_update(process, *own);
   const Clock::time_point began = Clock::now();
   if (process.services.bypass.watchers == 0 && began < own->next_followed_update)
     return CUDA_SUCCESS;

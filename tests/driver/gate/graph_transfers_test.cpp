@@ -148,6 +148,21 @@ Chain copying_twice(const Gpu& gpu, const Array& to, const Array& from) {
   return chain;
 }
 
+// Two branches of two equal copies each. The second copies can be added in either order.
+Chain copying_in_branches(const Gpu& gpu, const Array& to, const Array& from, bool is_reversed) {
+  Chain chain;
+  const auto copy = copy_between(to, from);
+  const auto add_after = [&](CUgraphNode earlier) {
+    chain.last = earlier;
+    return chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
+  };
+  CUgraphNode root = chain.last;
+  std::array firsts{add_after(root), add_after(root)};
+  if (is_reversed) std::ranges::reverse(firsts);
+  for (CUgraphNode first : firsts) add_after(first);
+  return chain;
+}
+
 Chain parent_of(const Chain& child) {
   Chain parent;
   parent.add(cuGraphAddChildGraphNode, child.graph);
@@ -171,6 +186,8 @@ PROGRAM(update_behind_a_callback) {
       chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
       return chain;
     }
+    if (argument == "reordered")
+      return copying_in_branches(gpu, to, from, &from != &arrays.each[1]);
     const Chain copies = copying_twice(gpu, to, from);
     return argument.starts_with("graph") ? copies : parent_of(copies);
   };
@@ -206,6 +223,12 @@ TEST_CASE("graphs: an update succeeds behind work that waits for the program") {
     CHECK(std::ranges::any_of(outcome.all("timeout"), [](const LogLine& line) {
       return line.texts.at("reason") == "graph";
     }));
+  });
+}
+
+TEST_CASE("graphs: an update with its nodes in another order succeeds behind blocked work") {
+  check(tight(update_behind_a_callback, "reordered"), [](const Outcome& outcome) {
+    CHECK(outcome.all("graph").back().texts.at("reason") == "change not followed");
   });
 }
 
