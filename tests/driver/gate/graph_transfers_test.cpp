@@ -73,8 +73,8 @@ Arrays mapped_twice(const Gpu& gpu, CUstream stream) {
 PROGRAM(point_a_copy_at_every_array) {
   const Gpu gpu;
   CUstream stream = new_stream();
-  Arrays arrays = argument.find("twice") != std::string::npos ? mapped_twice(gpu, stream)
-                                                              : pressure(gpu, stream);
+  const bool is_mapped_twice = argument.find("twice") != std::string::npos;
+  Arrays arrays = is_mapped_twice ? mapped_twice(gpu, stream) : pressure(gpu, stream);
   Array& to = arrays.each.front();
   if (argument.ends_with("whole")) instantiate_for_device_launch(to);
   const auto copying = [&](const Array& from) {
@@ -99,7 +99,8 @@ PROGRAM(point_a_copy_at_every_array) {
     CUgraphExecUpdateResultInfo outcome{};
     if (argument.starts_with("node")) {
       MUST(cuGraphExecMemcpyNodeSetParams(executable, original.last, &copy, gpu.context()));
-      copy.WidthInBytes += 1024 * kMiB;
+      // Bare, the program's own mappings may lie side by side, and a copy can run on through them.
+      copy.WidthInBytes += (is_mapped_twice ? 1024 : 4) * kMiB;
       EXPECT_EQUAL(cuGraphExecMemcpyNodeSetParams(executable, original.last, &copy, gpu.context()),
                    CUDA_ERROR_INVALID_VALUE);
     } else if (argument.starts_with("child")) {
