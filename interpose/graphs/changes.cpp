@@ -98,10 +98,8 @@ CUresult replace_step(const Change& change, CUgraphNode node, auto make) {
   const auto old = graph->steps.of(node);
   if (!old || old->size() != 1) return miss(change, *graph);
   GraphStep fresh = make(old->front());
-  if (change.answer != CUDA_SUCCESS && !(is_refused_for_paging(*old, {&fresh, 1}) &&
-                                         is_sound(change.process, fresh, graph->context))) {
+  if (change.answer != CUDA_SUCCESS && !is_sound(change.process, fresh, graph->context))
     return change.answer;
-  }
   return replace(change, *graph, *old, {&fresh, 1}, false);
 }
 

@@ -105,20 +105,19 @@ CUresult redirect_node(const Change& change, CUcontext context, CUgraphNode node
 }
 
 // No page of these steps moves during `action`.
-CUresult with_pages_of(Process& process, std::span<const GraphStep> steps,
-                       const std::function<CUresult()>& action) {
+CUresult with_pages_of(Process& process, std::span<const GraphStep> steps, auto action) {
   const DriverScope relaxed(process.driver, nullptr);
   const Bypassing bypassing(process.services.bypass);
   describe::Call call(process, !bypassing);
   call.work.runs = false;
   for (const GraphStep& step : steps) describe_part(call, step);
-  const auto run = [&] { return action(); };
-  return pass_gate(call, Real<decltype(run)>{run});
+  return pass_gate(call, Real<decltype(action)>{action});
 }
 
 }  // namespace
 
 bool is_sound(Process& process, const GraphStep& step, CUcontext context) {
+  if (!step.linear_copy()) return false;
   const Driver& driver = process.driver;
   CUDA_MEMCPY3D copy{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
                      .dstMemoryType = CU_MEMORYTYPE_UNIFIED,

@@ -5,7 +5,7 @@
 
 namespace spillway::graphs {
 
-// Whether a new node could be made of this copy.
+// Whether the step is a copy of which a new node could be made.
 bool is_sound(Process& process, const GraphStep& step, CUcontext context);
 
 // Each repeats the change, in a way that the driver takes. If it fails, nothing has changed.
