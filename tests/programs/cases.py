@@ -224,6 +224,9 @@ CASES = (
     on_layers("reach: pointers lie 128 KiB into an upload", "indirect_access", "deep-upload"),
     on_layers("reach: memsets write a pointer", "indirect_access", "memset-pointer"),
     on_layers("reach: kernels get only textures", "indirect_access", "textures"),
+    on_layers("graph: a conditional node", "graph_kinds", "conditional", must_move=False),
+    on_layers("graph: programmatic edges", "graph_kinds", "programmatic"),
+    on_layers("graph: a launch from the device", "graph_kinds", "device-launch", must_move=False),
     on_layers("host wait: a stream waits for a value", "host_waits", "wait-value", must_move=False),
     on_layers("host wait: a kernel polls a flag", "host_waits", "poller", must_move=False),
     Case(

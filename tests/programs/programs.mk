@@ -1,6 +1,7 @@
 # The real programs of `make test-gpu`, and the soak.
 TIMED_PROGRAMS := $(addprefix $(BUILD)/tests/,indirect_access host_waits)
-RUNTIME_PROGRAMS := $(TIMED_PROGRAMS) $(addprefix $(BUILD)/tests/,llama_shaped device_variable)
+RUNTIME_PROGRAMS := $(TIMED_PROGRAMS) $(addprefix $(BUILD)/tests/,llama_shaped device_variable \
+	graph_kinds)
 CUBLAS_PROGRAMS := $(addprefix $(BUILD)/tests/cublas_batches_,linked dlsym)
 EXTENSION := $(BUILD)/tests/libcallback_extension.so
 SOAK := $(BUILD)/tests/soak $(BUILD)/tests/soak_kernels.fatbin
