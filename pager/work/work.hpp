@@ -21,7 +21,7 @@ struct Work {
   CUcontext context = nullptr;  // the stream's
   // False if the driver only looks at the memory during the call, as when it builds a graph.
   bool runs = true;
-  // The call makes or changes a copy or memset node, and the driver notes its kind of memory.
+  // The call may make or change a copy node, whose kinds of memory the driver notes.
   bool sets_node = false;
   UnknownReach unknown_reach = UnknownReach::no;  // otherwise its pointers and spans say
 

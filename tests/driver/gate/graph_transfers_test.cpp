@@ -234,31 +234,31 @@ TEST_CASE("graphs: an update with its nodes in another order succeeds behind blo
 }
 
 // The other thread's launches must never find a scratch frame in place of their array.
-PROGRAM(point_a_memset_beside_launches) {
+PROGRAM(point_a_copy_beside_launches) {
   const Gpu gpu;
   CUstream stream = new_stream();
   Arrays arrays = pressure(gpu, stream);
   instantiate_for_device_launch(arrays.each.front());
-  const auto first = memset_of(arrays.each.front(), 0);
+  std::vector<CUDA_MEMCPY3D> copies;
+  for (const Array& from : std::span(arrays.each).subspan(1))
+    copies.push_back(copy_between(arrays.each.front(), from));
   Chain chain;
-  CUgraphNode node = chain.add(cuGraphAddMemsetNode, &first, gpu.context());
+  CUgraphNode node = chain.add(cuGraphAddMemcpyNode, &copies.front(), gpu.context());
   CUgraphExec executable = instantiated(chain.graph);
-  std::vector<CUDA_MEMSET_NODE_PARAMS> fills;
-  for (const Array& array : arrays.each) fills.push_back(memset_of(array, 0));
   std::thread launching([&] {
     MUST(cuCtxSetCurrent(gpu.context()));
     for (std::uint32_t salt = 1; salt <= 3; ++salt) {
       for (Array& array : arrays.each) array.step(salt, stream);
     }
   });
-  for (const CUDA_MEMSET_NODE_PARAMS& fill : fills) {
-    MUST(cuGraphExecMemsetNodeSetParams(executable, node, &fill, gpu.context()));
-    chain.add(cuGraphAddMemsetNode, &fill, gpu.context());
+  for (const CUDA_MEMCPY3D& copy : copies) {
+    MUST(cuGraphExecMemcpyNodeSetParams(executable, node, &copy, gpu.context()));
+    chain.add(cuGraphAddMemcpyNode, &copy, gpu.context());
   }
   launching.join();
   arrays.verify(stream);
 }
 
 TEST_CASE("graphs: making nodes changes nothing for another thread's launches", "[threads]") {
-  check(tight(point_a_memset_beside_launches));
+  check(tight(point_a_copy_beside_launches));
 }
