@@ -37,6 +37,12 @@ PROGRAM(point_a_copy_at_a_host_frame) {
   executable = instantiated(chain.graph);
   OBSERVE(cuGraphExecMemcpyNodeSetParams(executable, node, &first, gpu.context()), CUDA_SUCCESS);
   OBSERVE(copy_from(Tier::device), CUDA_ERROR_INVALID_VALUE);
+
+  // Pinned memory is a kind of its own, so a page's place never lets a change to it through.
+  auto upload = first;
+  upload.srcDevice = reinterpret_cast<CUdeviceptr>(pinned_memory<std::uint32_t>(to.words()));
+  OBSERVE(cuGraphExecMemcpyNodeSetParams(executable, node, &upload, gpu.context()),
+          CUDA_ERROR_INVALID_VALUE);
 }
 
 TEST_CASE("driver: a copy node keeps the kind of frame that it was made with", "[plain]") {

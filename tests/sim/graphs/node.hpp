@@ -23,7 +23,7 @@ struct KernelCall {
   std::vector<void*> pointers;
 };
 
-enum class MemoryKind : std::uint8_t { device, host, mixed };
+enum class MemoryKind : std::uint8_t { device, host, mixed, pinned };
 
 struct Node {
   CUgraphNodeType type;

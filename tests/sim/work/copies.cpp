@@ -53,6 +53,7 @@ bool is_pinned(const Side& side) {
 
 MemoryKind kind_of_memory(CUdeviceptr address, std::size_t bytes) {
   const Region* region = region_at(address);
+  if (region != nullptr && region->kind == Region::Kind::pinned) return MemoryKind::pinned;
   const bool on_host = region == nullptr || region->location == kHost;
   for (; region != nullptr && region->base < address + bytes; region = region_at(region->end())) {
     if ((region->location == kHost) != on_host) return MemoryKind::mixed;
