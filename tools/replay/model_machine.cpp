@@ -1,6 +1,7 @@
 #include "tools/replay/model_machine.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace spillway {
@@ -192,10 +193,10 @@ void ModelMachine::run(const Launch& launch, const Advice& advice, Pins pins) {
   for (const PageId id : launch.written) notes_[id].changed = true;
 
   const double start = std::max(gpu_free_, now_);
-  const double host_fraction = residency_.fraction_on_host(launch.use.pages);
-  const double in_place =
-      (launch.scattered.empty() ? host_fraction : residency_.fraction_on_host(launch.scattered)) *
-      launch.in_place_bytes;
+  std::vector<PageId> read = launch.use.pages;
+  std::ranges::copy_if(launch.scattered, std::back_inserter(read),
+                       [&](PageId id) { return std::ranges::count(launch.use.pages, id) == 0; });
+  const double in_place = residency_.fraction_on_host(read) * launch.in_place_bytes;
   gpu_free_ = start + std::max(launch.seconds, in_place / residency_.rates.link);
   if (launch.unknown_reach) unknown_ends_ = gpu_free_;
   kernels_.erase(kernels_.begin(), kernels_.upper_bound(now_));

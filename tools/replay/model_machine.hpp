@@ -18,7 +18,7 @@ class ModelMachine {
     Use use;
     std::vector<PageId> reached;
     std::vector<PageId> written;
-    std::vector<PageId> scattered;  // if there are any, it reads among these and not in its use
+    std::vector<PageId> scattered;  // it reads among these as well as in its use
     bool unknown_reach = false;
     double seconds = 0;         // on the GPU, when resident
     double in_place_bytes = 0;  // that cross the link if all that it reads is on the host

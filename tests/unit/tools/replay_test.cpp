@@ -156,6 +156,20 @@ TEST_CASE("replay: only pages that kernels were seen to write are written back a
   CHECK(written_back(2) == 96 * kBuffer);
 }
 
+TEST_CASE("replay: a kernel that may read all of an arena also reads its other arguments") {
+  TraceBuilder builder;
+  builder.add(Kind::reserve, {kTiB, 2 * kBuffer});
+  builder.add(Kind::create, {7, kBuffer});
+  builder.add(Kind::map, {kTiB, 7});
+  builder.add(Kind::allocate, {TraceBuilder::buffer(0), kBuffer});
+  // Its integers are its threads, and the arena's size.
+  builder.add(Kind::work, {1, 0, 0, 0, 2, 0, kTiB, TraceBuilder::buffer(0), 2, 256, kBuffer});
+  builder.add(Kind::launch, {0, 100, 30});
+  builder.add(Kind::timing, {0, 10'000, 0});
+  const DeviceTrace trace = parsed(builder);
+  CHECK(Replay(trace).run(PolicyKind::first_fit, under(kBuffer)).read_in_place >= kBuffer);
+}
+
 // The string is from Silberschatz, Galvin and Gagne, who count 9 faults with three frames.
 TEST_CASE("optimum: the textbook's string of references") {
   Optimum optimum;
