@@ -24,8 +24,9 @@ constexpr auto kHousekeeping = 50ms;
 
 constexpr auto kPauseAfterFailure = 20ms;
 
-// Planning walks the pages under the lock that every launch takes. This keeps it to 1/32 of the
-// time.
+// Planning walks the pages under the lock that every launch takes. Unless a launch waits for it, it
+// pauses so many times as long: after a move or long work has ended, and after anything else.
+constexpr int kPausesPerPlan = 4;
 constexpr int kPausesPerIdlePlan = 32;
 // Longer than a step of most loops.
 constexpr auto kMemoryOfMoves = 2s;
@@ -110,9 +111,20 @@ bool Scheduler::can_move() const {
 
 void Scheduler::advance() {
   retire();
-  const bool is_due =
-      needs_plan_ || is_blocked() || (may_need_plan_ && Clock::now() >= next_idle_plan_);
-  if (is_due && can_move() && state_.policy->moves_pages()) plan();
+  if (!is_blocked() && !needs_plan_ && !may_need_plan_) return;
+  if (!can_move() || !state_.policy->moves_pages()) return;
+  const bool is_awaited = is_blocked() || (needs_plan_ && state_.mode.held_calls() != 0);
+  const int pauses = needs_plan_ ? kPausesPerPlan : kPausesPerIdlePlan;
+  if (is_awaited || Clock::now() >= planned_at_ + pauses * planning_time_) {
+    plan();
+  } else if (needs_plan_) {
+    has_put_off_plan_ = true;
+    hasten_supervisor();
+  }
+}
+
+void Scheduler::hasten_supervisor() {
+  if (std::exchange(supervisor_pace_, Pace::fast) != Pace::fast) wake_supervisor_.notify_one();
 }
 
 void Scheduler::replan() {
@@ -125,10 +137,7 @@ void Scheduler::note_launch(bool is_urgent) {
   has_launched_ = true;
   quiet_launches_ = std::min(quiet_launches_ + 1, kQuietLaunchesBeforeBypass);
   // Waking a thread costs more than a launch.
-  if (supervisor_pace_ == Pace::idle || (is_urgent && supervisor_pace_ == Pace::slow)) {
-    supervisor_pace_ = Pace::fast;
-    wake_supervisor_.notify_one();
-  }
+  if (is_urgent || supervisor_pace_ == Pace::idle) hasten_supervisor();
 }
 
 bool Scheduler::gives_up(Clock::duration stuck, const char* reason) {
@@ -273,8 +282,9 @@ void Scheduler::plan() {
   const Clock::time_point start = Clock::now();
   frame_maker_.describe_frames();
   const Plan planned = plan_moves(*state_.policy, state_.residency, request());
-  const Clock::time_point end = Clock::now();
-  next_idle_plan_ = end + kPausesPerIdlePlan * (end - start);
+  planned_at_ = Clock::now();
+  // The thread may have lost its core, so the estimate rises by steps.
+  planning_time_ = std::min<Clock::duration>(planned_at_ - start, 2 * planning_time_ + 1us);
   if (!frame_maker_.was_refused()) frame_maker_.order(planned.frames);
   for (const Move& move : planned.moves) {
     // Taken now, so that the next plan does not count on the same frame.
@@ -287,7 +297,7 @@ void Scheduler::plan() {
     ++(move.to == Tier::device ? fetches_ : evictions_);
 
     if (move.to == Tier::host) evicting_bytes_ += page.bytes;
-    last_move_ = end;
+    last_move_ = planned_at_;
     quiet_launches_ = 0;
     if (move.reason == Reason::write_ahead) {
       writing_ahead_ = true;
@@ -376,7 +386,8 @@ void Scheduler::supervise() {
 
 Scheduler::Pace Scheduler::choose_pace() {
   const bool has_launched = std::exchange(has_launched_, false);
-  if (state_.mode.has_unobserved_work()) return Pace::fast;
+  if (std::exchange(has_put_off_plan_, false) || state_.mode.has_unobserved_work())
+    return Pace::fast;
   if (!state_.in_flight.any_tracked()) return has_launched ? Pace::slow : Pace::idle;
   const bool is_awaited = state_.in_flight.any_urgent() || !state_.mode.is_admitting() ||
                           state_.residency.is_over_budget() ||

@@ -55,7 +55,7 @@ class Scheduler {
   void await_briefly(Lock& lock, const std::function<bool()>& done,
                      Clock::duration longest = std::chrono::milliseconds(100));
 
-  // Unless it is urgent, the next plan may wait until planning takes little of the lock's time.
+  // Unless it is urgent, the next plan may wait longer.
   void note_launch(bool is_urgent);
   // When work in flight or a move last ended.
   [[nodiscard]] Clock::time_point last_progress() const { return last_progress_; }
@@ -93,6 +93,7 @@ class Scheduler {
 
   void supervise();
   Pace choose_pace();
+  void hasten_supervisor();
   void run_moves(int mover_index);
   void make_frames();
   [[nodiscard]] std::optional<double> seconds_left_in_window() const;
@@ -128,10 +129,12 @@ class Scheduler {
   int quiet_launches_ = 0;     // through the gate, since the last move or try at a bypass
   bool needs_plan_ = false;
   bool may_need_plan_ = false;
+  bool has_put_off_plan_ = false;  // since the pace was chosen
   bool gpu_failed_ = false;
   Clock::time_point last_progress_;
   Clock::time_point last_move_;
-  Clock::time_point next_idle_plan_;
+  Clock::time_point planned_at_;
+  Clock::duration planning_time_{};
   Clock::time_point last_pressure_;
   Clock::time_point retry_at_;
 };

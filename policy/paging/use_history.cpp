@@ -49,7 +49,7 @@ bool UseHistory::record(std::uint64_t kernel, std::span<const PageId> pages, dou
   for (const PageId id : pages) {
     Page& page = pages_[id];
     ++page.visits.back().uses;
-    page.used_at = now_;
+    page.used_at = page.usual_until = now_;
     if (page.open) (*page.open)->visited_before = visited_bytes_;
   }
   const auto part =
@@ -193,6 +193,15 @@ double UseHistory::usual_seconds(const Page& page) const {
   return mean_gap(page) * std::pow(absence_in_gaps(page), weight_of_absence_);
 }
 
+// Every plan asks this of every page, and it changes only as fast as the page's absence grows.
+double UseHistory::recent_usual_seconds(const Page& page) const {
+  if (now_ > page.usual_until) {
+    page.usual_seconds = usual_seconds(page);
+    page.usual_until = now_ + (now_ - page.used_at) / kVisitsKept;
+  }
+  return page.usual_seconds;
+}
+
 // A step of logistic regression: this page should have been expected before one picked at random.
 void UseHistory::learn_from_surprise(const Page& page) {
   const Page& other = pages_[static_cast<PageId>(random_() % pages_.size())];
@@ -224,14 +233,15 @@ UseHistory::Forecast UseHistory::forecast(PageId page) const {
     return {idle(page), 0, idle(page), std::max(latest.times_read, own.repeated.times_read)};
 
   Forecast forecast{.seconds = std::numeric_limits<double>::infinity(),
-                    .usual_seconds = usual_seconds(own),
+                    .usual_seconds = recent_usual_seconds(own),
                     .times_read = latest.uses == 0 ? 1 : latest.times_read};
   if (cursors_.empty() || cursors_.front().unmatched_steps > kSlipSteps) return forecast;
 
   const Cursor& cursor = cursors_.front();
-  std::size_t& next = own.next = std::min(own.next, visits.size());
+  std::size_t next = std::min(own.next, visits.size());
   while (next > 0 && visits[next - 1].at > cursor.then) --next;
   while (next < visits.size() && visits[next].at <= cursor.then) ++next;
+  if (next != own.next) own.next = next;
   const bool came_early = next < visits.size() && visits[next].at == own.repeated.at &&
                           step_ - latest.step <= kSlipSteps;
   const std::size_t coming = next + (came_early ? 1 : 0);

@@ -79,7 +79,11 @@ class UseHistory {
     double hits = 0;  // of the cursor, on this many of the page's recent visits
     double judged = 0;
     std::optional<std::list<Open>::iterator> open;
+    // Several threads take turns to forecast, and each write to these costs the others a cache
+    // miss.
     mutable std::size_t next = 0;  // where the last search of `visits` ended
+    mutable double usual_seconds = 0;
+    mutable double usual_until = 0;  // when that has to be worked out again
   };
   struct Cursor {
     std::int64_t step = 0;
@@ -94,6 +98,7 @@ class UseHistory {
   [[nodiscard]] double mean_gap(const Page& page) const;
   [[nodiscard]] double absence_in_gaps(const Page& page) const;
   [[nodiscard]] double usual_seconds(const Page& page) const;
+  [[nodiscard]] double recent_usual_seconds(const Page& page) const;
   void learn_from_surprise(const Page& page);
   void take_step(std::uint32_t kernel);
   void begin_visit(Page& page, std::uint32_t kernel);
