@@ -10,10 +10,7 @@ class FirstFit final : public Policy {
   [[nodiscard]] bool moves_pages() const override { return false; }
   void added(PageId /*page*/) override {}
   void used(Use& /*use*/, const Residency& /*residency*/, Advice& /*advice*/) override {}
-  Choice choose_victim(const Residency& /*residency*/, double /*seconds_ahead*/,
-                       bool /*may_wait*/) override {
-    return {};
-  }
+  Choice choose_victim(const Residency& /*residency*/, const Room& /*room*/) override { return {}; }
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 // - Timings say how often a kernel reads a page (kernel_costs.hpp), and the program's past says
 //   when the page will be used next (use_history.hpp).
 // - A page's *worth* is what evicting it would cost, for each of its bytes and each second until
-//   that use: reading it in place or fetching it again, writing it back, and making a frame. The
+//   that use: reading it in place or fetching it again, writing it back, and making frames. The
 //   page of least worth leaves. So the same clean pages stream through a loop each time round.
 // - A page that is read often enough in one visit to repay a move is fetched, as late as the link
 //   allows (Kimbrel et al.'s forestall), since room that stands ready takes other pages' places.
@@ -27,9 +27,9 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // A display stands still while a kernel runs, and its watchdog ends one that takes a few seconds.
 constexpr double kLongestInPlaceSeconds = 0.1;
-// What a gap costs beyond its copies: seeing that the GPU is idle, the first eviction, the last
-// mapping and the next launch.
-constexpr double kGapSeconds = 7e-4;
+// What it takes to give one page's place to another, beyond the copies: an unmapping, a mapping and
+// the threads' waits for each other. A gap costs as much, and so does replacing a device frame.
+constexpr double kExchangeSeconds = 7e-4;
 // How early a fetch should end. Its eviction waits for a running kernel, and its mapping calls for
 // those of other moves.
 constexpr double kLeadSeconds = 4e-3;
@@ -39,7 +39,7 @@ double backlog_of(const Residency& residency) { return std::max(residency.second
 // What to fetch in one gap. Each batch costs a gap, and takes room from pages that then have to be
 // fetched again in every iteration. This size makes the sum of the two least.
 Bytes batch_of(const Residency& residency) {
-  const double gap_bytes = kGapSeconds * residency.rates.link;
+  const double gap_bytes = kExchangeSeconds * residency.rates.link;
   const double best = std::sqrt(gap_bytes * static_cast<double>(residency.host_bytes));
   return std::min(static_cast<Bytes>(best), residency.budget / 4);
 }
@@ -118,7 +118,7 @@ class Learned final : public Policy {
     std::vector<std::pair<double, PageId>> ranked;
     residency.pages.for_each([&](PageId id, const PageState& page) {
       if (is_resident(page) && page.pins == 0 && !page.demanded && !page.awaiting_use)
-        ranked.emplace_back(worth_of(page, history_.forecast(id), residency), id);
+        ranked.emplace_back(worth_of(id, history_.forecast(id), residency), id);
     });
     std::ranges::sort(ranked);
     std::vector<PageId> victims;
@@ -137,29 +137,33 @@ class Learned final : public Policy {
           !history_.expects_write_back(id)) {
         return;
       }
-      const std::pair candidate{worth_of(page, history_.forecast(id), residency), id};
+      const std::pair candidate{worth_of(id, history_.forecast(id), residency), id};
       if (!least || candidate < *least) least = candidate;
     });
     return least ? std::optional(least->second) : std::nullopt;
   }
 
-  Choice choose_victim(const Residency& residency, double seconds_ahead, bool may_wait) override {
+  Choice choose_victim(const Residency& residency, const Room& room) override {
+    const double seconds_ahead = room.seconds_ahead;
     const std::map<Bytes, PageId> donors = copies_to_give_up(residency);
     const double backlog = backlog_of(residency);
     std::optional<std::tuple<bool, double, PageId>> least;
     double least_pinned = kInfinity;  // of the pages that work in flight reaches but does not use
     residency.pages.for_each([&](PageId id, const PageState& page) {
       if (is_resident(page) && page.pins != 0 && history_.idle(id) > backlog + kLeadSeconds)
-        least_pinned = std::min(least_pinned, worth_of(page, history_.forecast(id), residency));
+        least_pinned = std::min(least_pinned, worth_of(id, history_.forecast(id), residency));
       if (!residency.can_evict(page)) return;
       const UseHistory::Forecast next = history_.forecast(id);
       if (next.rate(backlog) * seconds_ahead >= 1) return;
       // Fetches ahead keep to one order, or two pages could take each other's place for ever.
       if (seconds_ahead > 0 && next.is_likely() && backlog + next.seconds <= seconds_ahead) return;
       const bool needs_frame = residency.needs_new_frame(page) && !donors.contains(page.bytes);
+      double making_frames =
+          needs_frame ? static_cast<double>(page.bytes) / residency.rates.frames : 0;
+      if (room.bytes != 0 && room.bytes != page.bytes) making_frames += kExchangeSeconds;
       // Whoever lowered the budget is waiting, and would wait for the frame.
       const std::tuple candidate{needs_frame && residency.is_over_budget(),
-                                 worth_of(page, next, residency, needs_frame), id};
+                                 worth_of(id, next, residency, making_frames), id};
       if (!least || candidate < *least) least = candidate;
     });
     if (!least) return {};
@@ -176,24 +180,28 @@ class Learned final : public Policy {
         return backlog > kLeadSeconds && std::isfinite(next.seconds) &&
                due_fetches(residency).empty();
       };
-      if (seconds_ahead == 0 && may_wait && (kNoiseFactor * least_pinned < worth || can_put_off()))
+      if (seconds_ahead == 0 && room.may_wait &&
+          (kNoiseFactor * least_pinned < worth || can_put_off()))
         return {};
     }
     nothing_due_until_ = 0;
-    accounts_[victim].excess_reads = 0;
+    Account& account = accounts_[victim];
+    account = {.reads = 0, .reads_of_stay = page.has_good_copy() ? account.reads : kInfinity};
     if (!page.dead && (!page.has_good_copy() || page.written_ahead))
       history_.note_write_back(victim);
     const bool sees_unknown_work = history_.now() - unknown_at_ <= 1 / next.rate(0);
     return {.victim = victim,
-            .returns = next.times_read >= price_of(page) && !sees_unknown_work,
+            .returns = next.times_read >= price_of(victim, residency) && !sees_unknown_work,
             .is_foreseen = next.is_likely()};
   }
 
  private:
-  // What reading a page in place has cost beyond the rent of a place on the device.
   struct Account {
+    // What reading the page in place has cost beyond the rent of a place on the device, and when.
     double excess_reads = 0;
     double at = 0;
+    double reads = kInfinity;          // since it last left the device
+    double reads_of_stay = kInfinity;  // before that, if it left as it had come
   };
 
   static bool is_resident(const PageState& page) {
@@ -202,22 +210,28 @@ class Learned final : public Policy {
 
   // The times that a page can be read in place for the cost of bringing it in and sending it out
   // again. In a gap the GPU stands idle for the copy, and about as long for the mapping calls.
-  [[nodiscard]] double price_of(const PageState& page) const {
-    return drains_ ? 2 : kFeltFraction * (page.changes ? 2 : 1);
+  // Otherwise those calls limit a stream of small pages, but are nothing to a page that stays.
+  [[nodiscard]] double price_of(PageId id, const Residency& residency) const {
+    if (drains_) return 2;
+    const PageState& page = residency.pages[id];
+    const double copies = kFeltFraction * (page.changes ? 2 : 1);
+    const double calls = kExchangeSeconds * residency.rates.link / static_cast<double>(page.bytes);
+    const bool streams = accounts_[id].reads_of_stay < calls && !page.is_stored();
+    return streams ? std::max(copies, calls) : copies;
   }
 
-  [[nodiscard]] double worth_of(const PageState& page, const UseHistory::Forecast& next,
-                                const Residency& residency, bool needs_frame = false) const {
+  [[nodiscard]] double worth_of(PageId id, const UseHistory::Forecast& next,
+                                const Residency& residency, double making_frames = 0) const {
+    const PageState& page = residency.pages[id];
     const auto bytes = static_cast<double>(page.bytes);
     const double copy = bytes / residency.rates.link;
     double seconds = kMoveSeconds;
     if (!page.dead) {
       const double fetch = copy * (drains_ ? 2 : 1) + kMoveSeconds;
-      seconds = next.times_read >= price_of(page) ? fetch : next.times_read * copy;
+      seconds = next.times_read >= price_of(id, residency) ? fetch : next.times_read * copy;
       if (!page.has_copy() || page.changes) seconds += copy;
     }
-    if (needs_frame) seconds += bytes / residency.rates.frames;
-    return seconds * next.rate(backlog_of(residency) + kLaunchSeconds) / bytes;
+    return (seconds + making_frames) * next.rate(backlog_of(residency) + kLaunchSeconds) / bytes;
   }
 
   // Returns whether it leaves something on the host on a guess, which a timing would settle.
@@ -255,8 +269,10 @@ class Learned final : public Policy {
 
   bool pays_to_move(PageId id, double times_read, const Residency& residency) {
     const PageState& page = residency.pages[id];
+    Account& account = accounts_[id];
+    account.reads += times_read;
     const double in_visit = history_.add_reads(id, times_read);
-    const bool pays = in_visit >= price_of(page);
+    const bool pays = in_visit >= price_of(id, residency);
     if (page.is_settled()) return pays;
     if (pays) {
       forgone_bytes_ = minus_or_zero(forgone_bytes_, page.bytes);
@@ -264,11 +280,10 @@ class Learned final : public Policy {
     }
     if (!drains_ && times_read >= kFeltFraction) forgone_bytes_ += page.bytes;
 
-    Account& account = accounts_[id];
     const double since = history_.now() - std::exchange(account.at, history_.now());
     const double rent = kNoiseFactor * least_worth(residency) * residency.rates.link * since;
     account.excess_reads = std::max(account.excess_reads - rent, 0.0) + times_read;
-    if (account.excess_reads < std::max(price_of(page), 1.0)) return false;
+    if (account.excess_reads < std::max(price_of(id, residency), 1.0)) return false;
     uses_until_ranking_ = 0;
     return true;
   }
@@ -281,7 +296,7 @@ class Learned final : public Policy {
     residency.pages.for_each([&](PageId id, const PageState& page) {
       ++uses_until_ranking_;
       if (is_resident(page))
-        least_worth_ = std::min(least_worth_, worth_of(page, history_.forecast(id), residency));
+        least_worth_ = std::min(least_worth_, worth_of(id, history_.forecast(id), residency));
     });
     return least_worth_;
   }
@@ -302,7 +317,7 @@ class Learned final : public Policy {
         ready += page.bytes;
       } else if (page.demanded) {
         needs.push_back({id, backlog});
-      } else if (next.times_read >= price_of(page)) {
+      } else if (next.times_read >= price_of(id, residency)) {
         needs.push_back({id, backlog + next.seconds + kLaunchSeconds});
       }
     });

@@ -17,8 +17,7 @@ class Lru final : public Policy {
     advice.move = use.pages;
   }
 
-  Choice choose_victim(const Residency& residency, double /*seconds_ahead*/,
-                       bool /*may_wait*/) override {
+  Choice choose_victim(const Residency& residency, const Room& /*room*/) override {
     std::optional<PageId> oldest;
     residency.pages.for_each([&](PageId id, const PageState& page) {
       if (residency.can_evict(page) && (!oldest || last_use_[id] < last_use_[*oldest])) {

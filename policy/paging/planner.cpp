@@ -113,7 +113,7 @@ class Planner {
         return false;
       }
       const bool may_wait = request_.waits_for_better_victim && reason != Reason::budget;
-      const Choice choice = choose_victim(seconds_ahead, reason, may_wait);
+      const Choice choice = choose_victim({bytes, seconds_ahead, may_wait}, reason);
       if (!choice.victim) return false;
       --request_.evict_slots;
       // The victim may be smaller than the page that was allowed for.
@@ -127,16 +127,17 @@ class Planner {
   }
 
   // While the live pages fit, only dead ones should leave. Then no byte moves and no RAM is pinned.
-  Choice choose_victim(double seconds_ahead, Reason reason, bool may_wait) {
+  Choice choose_victim(const Room& room, Reason reason) {
     if (!live_pages_fit_) live_pages_fit_ = live_pages_fit();
     if (*live_pages_fit_) {
       residency_.evicts_only_dead = true;
-      const Choice dead = policy_.choose_victim(residency_, seconds_ahead, false);
+      const Choice dead = policy_.choose_victim(residency_, {room.bytes, room.seconds_ahead});
       residency_.evicts_only_dead = false;
-      const bool can_wait = reason == Reason::predicted || (may_wait && residency_.in_flight != 0);
+      const bool can_wait =
+          reason == Reason::predicted || (room.may_wait && residency_.in_flight != 0);
       if (dead.victim || can_wait) return dead;
     }
-    return policy_.choose_victim(residency_, seconds_ahead, may_wait);
+    return policy_.choose_victim(residency_, room);
   }
 
   // False if no page is droppable.

@@ -84,6 +84,13 @@ struct Need {
   double seconds;
 };
 
+// What a victim is wanted for.
+struct Room {
+  Bytes bytes = 0;           // of the page that will take its place, if any
+  double seconds_ahead = 0;  // until that is needed; zero if a launch waits for it
+  bool may_wait = false;     // for work in flight to offer a better victim
+};
+
 struct Choice {
   std::optional<PageId> victim;
   bool returns = false;  // the victim is expected to be fetched again before anything touches it
@@ -114,10 +121,8 @@ class Policy {
   // A page without a good copy that is expected to leave before its next use.
   virtual std::optional<PageId> page_to_clean(const Residency& /*residency*/) { return {}; }
 
-  // The evictable page to give up for one that is needed `seconds_ahead`, or by a waiting launch
-  // if that is zero. If it `may_wait`, the caller can wait for work in flight to offer a better
-  // one.
-  virtual Choice choose_victim(const Residency& residency, double seconds_ahead, bool may_wait) = 0;
+  // The evictable page to give up.
+  virtual Choice choose_victim(const Residency& residency, const Room& room) = 0;
 };
 
 std::unique_ptr<Policy> make_first_fit();

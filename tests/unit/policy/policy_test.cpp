@@ -129,7 +129,36 @@ TEST_CASE("policy: a falling budget takes first the pages that need no new frame
     advice_of(*policy, {.kernel = 1, .extents = {{kGiB, kGiB, 1}}, .pages = {PageId{1}}},
               residency);
   }
-  CHECK(policy->choose_victim(residency, 0, false).victim == PageId{1});
+  CHECK(policy->choose_victim(residency, {}).victim == PageId{1});
+}
+
+TEST_CASE("policy: of two like pages, the one whose frame fits the newcomer leaves") {
+  const auto policy = make_policy(PolicyKind::learned);
+  Residency residency{.budget = kGiB, .host_limit = kGiB, .rates = {50e9, 3e12}};
+  const std::map<PageId, Bytes> sizes{{PageId{0}, 44 * kMiB}, {PageId{1}, 48 * kMiB}};
+  for (const auto& [id, bytes] : sizes) {
+    residency.pages.reset(id);
+    residency.pages[id] = {.bytes = bytes, .tier = Tier::device, .has_host_copy = true};
+    policy->added(id);
+  }
+  advice_of(*policy, {.kernel = 1, .seconds_since_last = 1, .pages = {PageId{0}, PageId{1}}},
+            residency);
+  for (const auto& [id, bytes] : sizes)
+    CHECK(policy->choose_victim(residency, {.bytes = bytes}).victim == id);
+}
+
+TEST_CASE("policy: small pages that are read once stop moving, unless they would stay") {
+  constexpr Bytes kSmall = 16 * kMiB;
+  ModelledProgram machine(PolicyKind::learned, 64 * kSmall);
+  std::vector<Launch> loop(128);
+  for (Launch& launch : loop) launch = {1, {machine.allocate(kSmall)}, 1e-5, 2e-5};
+  const auto turn = steady_turn(machine, loop, 8);
+  CHECK(turn.fetched <= 4 * kSmall);
+  CHECK(turn.read_in_place <= 66 * kSmall);
+
+  std::erase_if(loop, [&](const Launch& launch) { return machine.is_resident(launch.buffers[0]); });
+  loop.resize(32);
+  CHECK(steady_turn(machine, loop, 16).read_in_place == 0);
 }
 
 TEST_CASE("policy: learned leaves a sparsely read table on the host, unless that proves slow") {

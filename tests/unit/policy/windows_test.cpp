@@ -48,8 +48,7 @@ struct FullCard : Policy {
     return {PageId{0}, PageId{1}, PageId{2}, PageId{3}};
   }
   std::optional<PageId> page_to_clean(const Residency& /*residency*/) override { return PageId{3}; }
-  Choice choose_victim(const Residency& /*residency*/, double /*seconds_ahead*/,
-                       bool /*may_wait*/) override {
+  Choice choose_victim(const Residency& /*residency*/, const Room& /*room*/) override {
     for (const PageId id : likely_victims(residency)) {
       if (residency.can_evict(residency.pages[id])) return {.victim = id};
     }
