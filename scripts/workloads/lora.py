@@ -1,5 +1,5 @@
 """LoRA fine-tuning on batches of random length. The live tensors peak at 15 GiB, but PyTorch's
-cache grows past 30 unless it is refused memory.
+cache grows past 30 unless it is refused memory. It outgrows 20 in the third step.
 
 --cap GIB runs the peer instead: a card of that size, on which PyTorch trims its cache.
 """
@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 from harness import await_gpu, measure
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=3)
+parser.add_argument("--steps", type=int, default=4)
 parser.add_argument("--cap", type=float, metavar="GIB")
 args = parser.parse_args()
 await_gpu()
