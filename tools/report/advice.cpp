@@ -155,7 +155,9 @@ const char* on_policy(const Report& report) {
   if (policy == "lru" && report.thrashing.refetched > report.counted.evicted_bytes / 2)
     return "Most of what lru evicted was needed again. On a loop, --policy learned "
            "moves less, and fetches ahead.";
-  if (policy == "learned" && report.prefetch_accuracy().value_or(1) < 0.5)
+  // A dead page is fetched without a copy, so fetching it in vain costs little.
+  const bool were_copied = report.counted.copied_in_bytes > report.counted.prefetched_bytes / 2;
+  if (policy == "learned" && were_copied && report.prefetch_accuracy().value_or(1) < 0.5)
     return "Most prefetches were evicted again unused, so the order of use is hard to "
            "predict. Try --policy lru.";
   return "Pages were not on the GPU when they were needed. To see what another policy or budget "

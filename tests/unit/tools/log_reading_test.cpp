@@ -116,6 +116,17 @@ TEST_CASE_METHOD(Logs, "report: moves count for the handle that is mapped there"
   CHECK(report.timeline.intervals().back().cells.front().address == LogBuilder::kBase);
 }
 
+TEST_CASE_METHOD(Logs, "report: unused prefetches that copied nothing are no reason for lru") {
+  LogBuilder log("learned");
+  log.memory("alloc", 0, kGiB);
+  log.move("prefetch", 0, 0);
+  log.memory("unused_prefetch", 0, kGiB);
+  log.add("stall", {{"seconds", 0.25}, {"idle_seconds", 0.25}});
+  const Report report = report_on(log.text);
+  CHECK(report.prefetch_accuracy() == 0);
+  CHECK_THAT(report.advice.back(), ContainsSubstring("spillway replay"));
+}
+
 TEST_CASE_METHOD(Logs, "log reader: line ends and blank lines and new fields change nothing") {
   const std::string plain = LogBuilder::thrashing().text;
   const std::string expected = report_as_json(report_on(plain));
