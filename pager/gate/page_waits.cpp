@@ -40,7 +40,7 @@ void PageWaits::await_moves(Lock& lock, std::span<const PageId> pages,
   Demand demand{pages};
   scheduler_.add(demand);
   const Clock::time_point start = Clock::now();
-  while (scheduler_.can_move() && state_.policy->moves_pages()) {
+  while (scheduler_.can_plan()) {
     if (!state_.mode.is_admitting() && !pages.empty()) break;
     const bool served = scheduler_.is_serving(demand);
     if (served && done()) break;

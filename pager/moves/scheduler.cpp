@@ -109,16 +109,16 @@ bool Scheduler::can_move() const {
   return follows_work() && move_holds_ == 0 && state_.tools && Clock::now() >= retry_at_;
 }
 
+bool Scheduler::can_plan() const { return can_move() && state_.policy->moves_pages(); }
+
 void Scheduler::advance() {
   retire();
-  if (!is_blocked() && !needs_plan_ && !may_need_plan_) return;
-  if (!can_move() || !state_.policy->moves_pages()) return;
+  if (!(is_blocked() || needs_plan_ || may_need_plan_) || !can_plan()) return;
   const bool is_awaited = is_blocked() || (needs_plan_ && state_.mode.held_calls() != 0);
   const int pauses = needs_plan_ ? kPausesPerPlan : kPausesPerIdlePlan;
   if (is_awaited || Clock::now() >= planned_at_ + pauses * planning_time_) {
     plan();
   } else if (needs_plan_) {
-    has_put_off_plan_ = true;
     hasten_supervisor();
   }
 }
@@ -386,8 +386,8 @@ void Scheduler::supervise() {
 
 Scheduler::Pace Scheduler::choose_pace() {
   const bool has_launched = std::exchange(has_launched_, false);
-  if (std::exchange(has_put_off_plan_, false) || state_.mode.has_unobserved_work())
-    return Pace::fast;
+  const bool has_put_off_plan = needs_plan_ && can_plan();
+  if (has_put_off_plan || state_.mode.has_unobserved_work()) return Pace::fast;
   if (!state_.in_flight.any_tracked()) return has_launched ? Pace::slow : Pace::idle;
   const bool is_awaited = state_.in_flight.any_urgent() || !state_.mode.is_admitting() ||
                           state_.residency.is_over_budget() ||

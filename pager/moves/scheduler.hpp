@@ -42,6 +42,7 @@ class Scheduler {
     return state_.mode.is_observing() && !state_.mode.is_stopped() && pauses_ == 0;
   }
   [[nodiscard]] bool can_move() const;
+  [[nodiscard]] bool can_plan() const;
   [[nodiscard]] bool can_make_frames() const { return can_move() && !frame_maker_.was_refused(); }
   FrameMaker& frame_maker() { return frame_maker_; }
 
@@ -129,7 +130,6 @@ class Scheduler {
   int quiet_launches_ = 0;     // through the gate, since the last move or try at a bypass
   bool needs_plan_ = false;
   bool may_need_plan_ = false;
-  bool has_put_off_plan_ = false;  // since the pace was chosen
   bool gpu_failed_ = false;
   Clock::time_point last_progress_;
   Clock::time_point last_move_;
